@@ -1,0 +1,112 @@
+"""The limits of one call: what somebody set, and the defaults for the rest. Off is `math.inf`."""
+
+from __future__ import annotations
+
+import functools
+import ipaddress
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from ._settings import Layer
+
+_LOCAL_SUFFIXES = (".localhost", ".local", ".lan", ".internal", ".home.arpa")
+# Not `is_private`: it takes in 198.18/15, which VPN clients hand out for public names.
+_LOCAL_NETWORKS = [
+    ipaddress.ip_network(network)
+    for network in (
+        *("0.0.0.0/32", "127.0.0.0/8", "169.254.0.0/16", "100.64.0.0/10"),
+        *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"),
+        *("::/127", "fc00::/7", "fe80::/10"),
+    )
+]
+
+
+@functools.lru_cache(maxsize=256)
+def is_local(host: str) -> bool:
+    """Whether a URL's host looks like this machine or its network. Nothing is looked up."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        name = host.lower().removesuffix(".")
+        return "." not in name or name.endswith(_LOCAL_SUFFIXES)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return any(address in network for network in _LOCAL_NETWORKS)
+
+
+class Limits:
+    __slots__ = (
+        "_explicit",
+        "_is_get",
+        "breaker_cooldown",
+        "breaker_threshold",
+        "ceiling",
+        "connect",
+        "drain",
+        "first_progress",
+        "heartbeat_interval",
+        "label",
+        "probe_failures",
+        "probe_interval",
+        "probe_timeout",
+        "reconnects",
+        "stall",
+    )
+
+    def __init__(
+        self,
+        explicit: Layer,
+        *,
+        local: bool = False,
+        wants_stream: bool = True,
+        is_get: bool = False,
+        client_connect: bool = False,
+    ) -> None:
+        """`client_connect` says that the client brings a connect timeout that somebody chose."""
+        get: Callable[..., Any] = explicit.get
+        self._explicit = explicit
+        self._is_get = is_get
+        self.stall: float = get("stall_timeout", 1800.0 if local else 600.0)
+        self.first_progress: float = get("first_progress_timeout", self.stall)
+        self.connect: float = get("connect_timeout", inf if client_connect else 30.0)
+        self.drain: float = get("drain_timeout", 2.0)
+        self.reconnects: float = get("reconnects", 0)
+        self.breaker_threshold: float = get("breaker_threshold", inf)
+        self.breaker_cooldown: float = get("breaker_cooldown", 60.0)
+        self.probe_interval: float = get("probe_interval", inf if local else 300.0)
+        self.probe_timeout: float = get("probe_timeout", 30.0)
+        self.probe_failures: float = get("probe_failures", 3)
+        self.heartbeat_interval: float = get("heartbeat_interval", 120.0)
+        self.label: str | None = get("label")
+        self.ceiling: float = get("max_call_seconds") or (inf if local else self._default_ceiling())
+        if not wants_stream and self.ceiling < inf:
+            # A live gateway may be silent until a long completion is done.
+            self.first_progress = self._explicit_first_progress(inf)
+
+    def _default_ceiling(self) -> float:
+        """Long enough never to pre-empt a stall limit."""
+        longest = max(_finite(self.stall), _finite(self.first_progress))
+        return max(1800.0, longest + _finite(self._explicit.get("connect_timeout", 30.0)))
+
+    def _explicit_first_progress(self, default: float) -> float:
+        stall: float = self._explicit.get("stall_timeout", default)
+        return float(self._explicit.get("first_progress_timeout", stall))
+
+    @property
+    def first_progress_setting(self) -> str:
+        name = "first_progress_timeout"
+        return name if name in self._explicit else "stall_timeout"
+
+    def headers_arrived(self, announce_sse: bool) -> None:
+        """A GET is a download or a subscription, not a model call: lift its defaults."""
+        if not self._is_get:
+            return
+        self.ceiling = self._explicit.get("max_call_seconds", inf)
+        if announce_sse:
+            self.stall = self._explicit.get("stall_timeout", inf)
+        if announce_sse or self.ceiling == inf:
+            self.first_progress = self._explicit_first_progress(self.stall)
+
+
+def _finite(limit: float) -> float:
+    return limit if limit < inf else 0.0

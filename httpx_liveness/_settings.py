@@ -1,0 +1,128 @@
+"""Settings as people give them: checking, the environment, and the order of precedence.
+
+A checked layer is a dict without unset keys, in which a limit that is off is `math.inf`.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, TypedDict
+
+Layer = dict[str, Any]
+
+
+class Settings(TypedDict, total=False):
+    """What a transport, a host, a model, a scope or one call can set.
+
+    `None` is unset. `0` and `inf` switch a limit off.
+    """
+
+    stall_timeout: float | None
+    first_progress_timeout: float | None
+    max_call_seconds: float | None
+    connect_timeout: float | None
+    drain_timeout: float | None
+    reconnects: int | None
+    breaker_threshold: int | None
+    breaker_cooldown: float | None
+    probe_interval: float | None
+    probe_timeout: float | None
+    probe_failures: int | None
+    heartbeat_interval: float | None
+    label: str | None
+
+
+_NAMES = tuple(Settings.__annotations__)
+_COUNTS = ("reconnects", "breaker_threshold", "probe_failures")
+
+
+def _checked(name: str, value: Any, where: str) -> Any:
+    if name == "label":
+        if not isinstance(value, str):
+            raise TypeError(f"{where} must be a string, not {type(value).__name__}")
+        return value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{where} must be a number, not {type(value).__name__}")
+    number = float(value)
+    if not number >= 0:
+        raise ValueError(f"{where} must be 0 or more, not {number:g}")
+    # `reconnects` is an allowance, not a limit: off is none, and `inf` would read as endless.
+    is_limit = name != "reconnects"
+    if is_limit and number in (0, math.inf):
+        return math.inf
+    if name in _COUNTS and not isinstance(value, numbers.Integral):
+        raise TypeError(f"{where} must be an integer, not {number!r}")
+    return number
+
+
+def check(settings: object, where: str = "") -> Layer:
+    """A layer from `settings`. An error names the setting, and `where` it was given."""
+    if not isinstance(settings, Mapping):
+        raise TypeError(f"{where} must be a mapping of settings, not {type(settings).__name__}")
+    layer = {}
+    for name, value in settings.items():
+        place = f"{name} in {where}" if where else name
+        if name not in _NAMES:
+            raise TypeError(f"unknown setting {place}; the settings are {', '.join(_NAMES)}")
+        if value is not None:
+            layer[name] = _checked(name, value, place)
+    return layer
+
+
+_warned: set[tuple[str, str]] = set()
+
+
+def _from_environment(environ: Mapping[str, str]) -> Layer:
+    layer = {}
+    for name in _NAMES:
+        variable = f"HTTPX_LIVENESS_{name.upper()}"
+        text = environ.get(variable, "").strip()
+        if not text:
+            continue
+        try:
+            value = text if name == "label" else int(text) if text.isdigit() else float(text)
+            layer[name] = _checked(name, value, variable)
+        except (TypeError, ValueError, OverflowError):
+            if (variable, text) not in _warned:
+                _warned.add((variable, text))
+                wanted = "an integer" if name in _COUNTS else "a number of seconds"
+                warnings.warn(f"ignoring {variable}: it must be {wanted}, 0 or more", stacklevel=4)
+    return layer
+
+
+def _patterns(table: object, where: str) -> list[tuple[str, Layer]]:
+    if table is None:
+        return []
+    if not isinstance(table, Mapping) or not all(isinstance(key, str) for key in table):
+        raise TypeError(f"{where} must map patterns to settings")
+    return [(key, check(value, f"{where}[{key!r}]")) for key, value in table.items()]
+
+
+def _first_match(patterns: list[tuple[str, Layer]], name: str) -> Layer:
+    return next((layer for pattern, layer in patterns if fnmatchcase(name, pattern)), {})
+
+
+class Precedence:
+    """The layers that a transport holds."""
+
+    def __init__(
+        self, settings: object, hosts: object, models: object, environ: Mapping[str, str]
+    ) -> None:
+        self._base = _from_environment(environ) | check(settings)
+        self._hosts = [(pattern.lower(), layer) for pattern, layer in _patterns(hosts, "hosts")]
+        self._models = _patterns(models, "models")
+
+    def explicit(self, host: str, model: str | None, inner: Iterable[Layer]) -> Layer:
+        """All that anybody set for a call. `inner` is its scopes, outermost first, then its own."""
+        merged = self._base.copy()
+        if self._hosts:
+            merged |= _first_match(self._hosts, host)
+        if self._models and model is not None:
+            merged |= _first_match(self._models, model)
+        for layer in inner:
+            merged |= layer
+        return merged

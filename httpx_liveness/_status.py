@@ -1,0 +1,71 @@
+"""What a call shows of itself. Nothing here holds a header, a query or content."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Phase = Literal["queued", "connecting", "sending", "awaiting_headers", "receiving"]
+Outcome = Literal[
+    "completed",
+    "closed",
+    "failed",
+    "stalled",
+    "deadline_exceeded",
+    "connection_lost",
+    "provider_unreachable",
+    "circuit_open",
+    "aborted",
+]
+EventType = Literal[
+    "call_started",
+    "response_started",
+    "call_waiting",
+    "call_progressing",
+    "probe_finished",
+    "call_reconnected",
+    "call_finished",
+]
+
+
+@dataclass(frozen=True)
+class CallStatus:
+    """One call at one moment. The times of an ended call stand still."""
+
+    call_id: str
+    label: str | None
+    endpoint: str
+    """The URL without its userinfo and query."""
+    method: str
+    model: str | None
+    active: bool
+    state: Literal["active", "unsupervised"] | Outcome
+    """`active` or the outcome. Only a reader of the ledger can find a call `unsupervised`."""
+    phase: Phase
+    attempt: int
+    """1, plus one for each reconnect and each retry by an SDK."""
+    response_seen: bool
+    status_code: int | None
+    elapsed_seconds: float
+    idle_seconds: float
+    """Since the last progress; before any, since the request last moved."""
+    silent_seconds: float
+    """Since the last byte of any kind; before any, since the request last moved."""
+    bytes_received: int
+    """Of the body, before decompression."""
+    probe_active: bool
+    next_probe_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Event:
+    """What `on_event` receives."""
+
+    type: EventType
+    time: float
+    """Seconds since the epoch."""
+    call: CallStatus
+    detail: str | None = None
+    """The message of a verdict, the cause of a reconnect, or the result of a probe."""
+    first_progress_seconds: float | None = None
+    """From the start of the call to its first progress, once there has been any."""
