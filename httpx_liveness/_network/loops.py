@@ -1,0 +1,156 @@
+"""The little that we need from asyncio and trio. Neither is imported until it is running."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from types import TracebackType
+from typing import Any
+
+import sniffio
+
+
+class Loop(ABC):
+    """The running loop, as one task sees it."""
+
+    key: object
+    turns_to_deliver: int
+    """How often the loop turns, at most, between bytes arriving and their reader having them."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+
+    def call_soon(self, callback: Callable[[], object]) -> bool:
+        """From any thread. False if the loop is closed."""
+        try:
+            self._call_soon(callback)
+        except RuntimeError:
+            return False
+        return True
+
+    @abstractmethod
+    def _call_soon(self, callback: Callable[[], object]) -> None: ...
+
+    @abstractmethod
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None: ...
+
+    @abstractmethod
+    def current_task(self) -> object: ...
+
+    @abstractmethod
+    def cancel_scope(self) -> Any:
+        """A context manager with a `cancel()` whose cancellation alone it absorbs."""
+
+    @abstractmethod
+    def event(self) -> Any: ...
+
+    @abstractmethod
+    async def wait(self, event: Any, timeout: float | None) -> None:
+        """Until the event is set or the time is up."""
+
+
+class _Asyncio(Loop):
+    turns_to_deliver = 4
+    _background: set[object] = set()  # noqa: RUF012 (The loop holds its tasks only weakly.)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._asyncio = sys.modules["asyncio"]
+        self.key = self._loop = self._asyncio.get_running_loop()
+
+    def _call_soon(self, callback: Callable[[], object]) -> None:
+        self._loop.call_soon_threadsafe(callback)
+
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        task = self._loop.create_task(work())
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    def current_task(self) -> object:
+        return self._asyncio.current_task()
+
+    def cancel_scope(self) -> _AsyncioCancelScope:
+        return _AsyncioCancelScope(self.current_task(), self._asyncio.CancelledError)
+
+    def event(self) -> Any:
+        return self._asyncio.Event()
+
+    async def wait(self, event: Any, timeout: float | None) -> None:
+        timer = None if timeout is None else self._loop.call_later(timeout, event.set)
+        try:
+            await event.wait()
+        finally:
+            if timer:
+                timer.cancel()
+
+
+class _AsyncioCancelScope:
+    _MESSAGE = "cancelled by httpx_liveness"
+
+    def __init__(self, task: Any, cancelled_error: type[BaseException]) -> None:
+        self._task = task
+        self._cancelled_error = cancelled_error
+        self._cancel_called = False
+        self._counts = hasattr(task, "uncancel")  # From Python 3.11.
+        self._cancels_before = task.cancelling() if self._counts else 0
+
+    def cancel(self) -> None:
+        if self._task is not None and not self._cancel_called:
+            self._cancel_called = True
+            self._task.cancel(self._MESSAGE)
+
+    def __enter__(self) -> _AsyncioCancelScope:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        task, self._task = self._task, None
+        if not self._cancel_called:
+            return False
+        if self._counts:
+            only_ours = task.uncancel() <= self._cancels_before
+        else:
+            only_ours = error is not None and error.args == (self._MESSAGE,)
+        return bool(only_ours) and isinstance(error, self._cancelled_error)
+
+
+class _Trio(Loop):
+    turns_to_deliver = 8
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._trio = sys.modules["trio"]
+        self.key = self._token = self._trio.lowlevel.current_trio_token()
+
+    def _call_soon(self, callback: Callable[[], object]) -> None:
+        self._token.run_sync_soon(callback)
+
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        try:
+            self._trio.lowlevel.spawn_system_task(work)
+        except RuntimeError:  # The run is ending, and takes no more tasks.
+            return
+
+    def current_task(self) -> object:
+        return self._trio.lowlevel.current_task()
+
+    def cancel_scope(self) -> Any:
+        return self._trio.CancelScope()
+
+    def event(self) -> Any:
+        return self._trio.Event()
+
+    async def wait(self, event: Any, timeout: float | None) -> None:
+        with self._trio.move_on_after(math.inf if timeout is None else timeout):
+            await event.wait()
+
+
+def running_loop() -> Loop:
+    return _Trio() if sniffio.current_async_library() == "trio" else _Asyncio()

@@ -1,0 +1,89 @@
+"""The sync and async faces of the pool, which the stock transports call as they would httpcore's.
+
+Neither cleans up after a failure: the call's end releases the lease, whoever brings it about.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, cast
+
+from .async_wire import AsyncWire
+from .loops import running_loop
+from .pool import LEASE, Lease, Pool
+from .sync_wire import SyncWire
+
+_SCHEMES = (b"http", b"https", b"ws", b"wss")
+
+
+class SyncPool(Pool):
+    def handle_request(self, request: Any) -> Any:
+        lease: Lease = request.extensions[LEASE]
+        httpcore = lease.route.httpcore
+        if request.url.scheme not in _SCHEMES:
+            return lease.route.pool.handle_request(request)  # Raises the stock error.
+        if not self._claim(lease):
+            woken = threading.Event()
+            lease.wake = woken.set
+            if not (lease.granted or lease.released):
+                timeout = request.extensions["timeout"].get("pool")
+                woken.wait(None if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+        while True:
+            connection = self._checkout(
+                lease, request.url.origin, None, lambda: SyncWire(httpcore, self._options)
+            )
+            try:
+                return connection.core.handle_request(request)
+            except httpcore.ConnectionNotAvailable:
+                continue
+
+    def close(self) -> None:
+        self._cut_all()
+
+    def __enter__(self) -> SyncPool:
+        return self
+
+
+class AsyncPool(Pool):
+    async def handle_async_request(self, request: Any) -> Any:
+        lease: Lease = request.extensions[LEASE]
+        httpcore = lease.route.httpcore
+        if request.url.scheme not in _SCHEMES:
+            return await lease.route.pool.handle_async_request(request)  # Raises the stock error.
+        loop = running_loop()
+        granted = None
+
+        def new_wire() -> AsyncWire:
+            return AsyncWire(httpcore, self._options, lease.route.backend, loop)
+
+        def on_change() -> None:
+            if lease.released:
+                scope.cancel()
+            elif granted is not None:
+                granted.set()
+
+        # Up to the headers there may be no socket to shut down: in the queue, in a lookup or a
+        # connect, or in the caller's own upload iterator. Reads of the body need no scope.
+        with loop.cancel_scope() as scope:
+            lease.wake = lambda: loop.call_soon(on_change)
+            try:
+                if not self._claim(lease):
+                    granted = loop.event()
+                    await loop.wait(granted, request.extensions["timeout"].get("pool"))
+                while True:
+                    connection = self._checkout(lease, request.url.origin, loop.key, new_wire)
+                    cast(AsyncWire, connection.wire).loop = loop
+                    try:
+                        return await connection.core.handle_async_request(request)
+                    except httpcore.ConnectionNotAvailable:
+                        continue
+            finally:
+                lease.wake = None
+        raise httpcore.ReadError("The call has ended")
+
+    async def aclose(self) -> None:
+        for wire in self._cut_all():
+            await cast(AsyncWire, wire).aclose()
+
+    async def __aenter__(self) -> AsyncPool:
+        return self

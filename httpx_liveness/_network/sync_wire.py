@@ -1,0 +1,194 @@
+"""The wire of the sync transport. It owns its socket from before the connect."""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import lookup
+from .guard import GuardedSocket
+from .keepalive import SocketOptions, TCPInfo
+from .tls import Channel, TLSChannel, needs_a_socket
+from .wire import Wire
+
+
+class SyncWire(Wire):
+    _channel: Channel
+
+    def __init__(self, httpcore: Any, options: SocketOptions) -> None:
+        super().__init__(httpcore, options)
+        self._socket: GuardedSocket | None = None
+        self._ssl_object: Any = None
+        self._pause: threading.Event | None = None
+
+    def cut(self, *, reset: bool = False) -> None:
+        with self._lock:
+            self.is_cut = True
+            if self._pause:
+                self._pause.set()
+            if self._socket:
+                self._socket.close(reset=reset)
+
+    def disown(self) -> None:
+        self._lock = threading.RLock()
+        self.is_cut, self.watcher, self._pause = True, None, None
+        if self._socket:
+            self._socket.disown()
+
+    def starved_at(self, wake: Callable[[], None]) -> float:
+        return self._socket.starved_at() if self._socket else -math.inf
+
+    def tcp_info(self) -> TCPInfo | None:
+        return self._socket.tcp_info() if self._socket else None
+
+    def _new_pause(self) -> threading.Event:
+        """An event that a cut sets."""
+        with self._lock:
+            self._pause = threading.Event()
+            if self.is_cut:
+                self._pause.set()
+            return self._pause
+
+    def _connect(
+        self, family: int, address: Any, timeout: float | None, source: str | None = None
+    ) -> None:
+        with self._lock:
+            if self.is_cut:
+                raise OSError("The connection was closed")
+            sock = self._channel = self._socket = GuardedSocket(socket.socket(family))
+            try:
+                self.options.apply(sock.raw, tcp=family in (socket.AF_INET, socket.AF_INET6))
+                if source is not None:
+                    sock.raw.bind((source, 0))
+            except BaseException:
+                sock.close()
+                raise
+        try:
+            sock.connect(address, timeout)
+        except BaseException:
+            sock.close()
+            raise
+
+    def _error(self, step: str, cause: OSError) -> Exception:
+        self._check_peer(cause)
+        timed_out = isinstance(cause, TimeoutError)
+        if timed_out and self._in_handshake:
+            step = "Connect"
+        error: Exception = getattr(self._httpcore, step + ("Timeout" if timed_out else "Error"))(
+            cause
+        )
+        return error
+
+    # httpcore's `NetworkBackend`. The caller's socket options are already in `self.options`.
+
+    def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,
+        local_address: str | None = None,
+        socket_options: object = None,
+    ) -> SyncWire:
+        self._connect_timeout = timeout
+        try:
+            *others, last = lookup.resolve(host, port, timeout, self._new_pause())
+            self._pause = None
+            for family, address in others:
+                try:
+                    self._connect(family, address, timeout or lookup.FALLBACK_AFTER, local_address)
+                    return self
+                except OSError:
+                    continue
+            self._connect(*last, timeout, local_address)
+        except OSError as error:
+            raise self._error("Connect", error) from error
+        return self
+
+    def connect_unix_socket(
+        self, path: str, timeout: float | None = None, socket_options: object = None
+    ) -> SyncWire:
+        family = getattr(socket, "AF_UNIX", None)
+        if family is None:
+            raise RuntimeError("This platform has no Unix sockets.")
+        started = time.monotonic()
+        while True:
+            try:
+                self._connect(family, path, timeout)
+                return self
+            except OSError as error:
+                # A full backlog can only be polled.
+                has_time = timeout is None or time.monotonic() - started < timeout
+                if not (isinstance(error, BlockingIOError) and has_time):
+                    raise self._error("Connect", error) from error
+            self.sleep(0.01)
+
+    def sleep(self, seconds: float) -> None:
+        self._new_pause().wait(seconds)
+
+    # httpcore's `NetworkStream`.
+
+    def start_tls(
+        self,
+        ssl_context: ssl.SSLContext,
+        server_hostname: str | None = None,
+        timeout: float | None = None,
+    ) -> SyncWire:
+        assert self._socket is not None
+        try:
+            if self._channel is self._socket and needs_a_socket(ssl_context):
+                self._socket.replace(
+                    lambda sock: ssl_context.wrap_socket(sock, server_hostname=server_hostname),
+                    timeout,
+                )
+                self._ssl_object = self._socket.raw
+            else:
+                channel = TLSChannel(self._channel, ssl_context, server_hostname)
+                channel.handshake(timeout)
+                self._channel, self._ssl_object = channel, channel.ssl_object
+        except OSError as error:
+            self.close()
+            raise self._error("Connect", error) from error
+        return self
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        try:
+            data = self._channel.recv(max_bytes, self._timeout(timeout))
+            # Before Python 3.13, an `SSLSocket` reports the kernel's timeout as EOF.
+            if not data and (info := self.tcp_info()) and info.closed and info.unanswered:
+                raise OSError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT))
+        except OSError as error:
+            raise self._error("Read", error) from error
+        return self._heard(data)
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        try:
+            for piece in self._pieces(buffer):
+                self._channel.send(piece, self._timeout(timeout))
+        except OSError as error:
+            raise self._error("Write", error) from error
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+    def get_extra_info(self, info: str) -> Any:
+        assert self._socket is not None
+        match info:
+            case "is_readable":
+                return self._channel.is_readable()
+            case "ssl_object":
+                return self._ssl_object
+            case "socket":
+                return self._socket.raw
+            case "client_addr":
+                return self._socket.raw.getsockname()
+            case "server_addr":
+                return self._socket.raw.getpeername()
+        return None

@@ -1,0 +1,111 @@
+"""TLS for the sync transport, done in memory, as the async libraries do it.
+
+OpenSSL never holds the descriptor, so it cannot write to a stale one. The kernel's errors reach
+us as they are, whereas before Python 3.13 an `SSLSocket` turns a keepalive timeout into a clean
+EOF. truststore's lock is not held while we wait. And TLS nests, as an HTTPS proxy needs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ssl
+import threading
+from typing import Protocol
+
+from .. import _clock
+
+_RECORD = 16 * 1024
+_READ_SIZE = 64 * 1024
+
+
+class Channel(Protocol):
+    def recv(self, size: int, timeout: float | None) -> bytes: ...
+
+    def send(self, data: bytes | memoryview, timeout: float | None) -> None: ...
+
+    def is_readable(self) -> bool: ...
+
+
+def needs_a_socket(context: ssl.SSLContext) -> bool:
+    """Whether a context adds something, such as pinning, that TLS in memory would skip."""
+
+    def overrides(method: str) -> bool:
+        found = getattr(context, method)
+        return getattr(found, "__module__", None) != "ssl"
+
+    if overrides("wrap_bio") or context.sslobject_class is not ssl.SSLObject:
+        return False
+    return overrides("wrap_socket") or context.sslsocket_class is not ssl.SSLSocket
+
+
+class TLSChannel:
+    """One thread may read while another writes, as they do on a WebSocket."""
+
+    def __init__(self, below: Channel, context: ssl.SSLContext, hostname: str | None) -> None:
+        self._below = below
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self.ssl_object = context.wrap_bio(self._incoming, self._outgoing, server_hostname=hostname)
+        self._state_lock = threading.Lock()
+        self._order_lock = threading.Lock()  # Records must leave in the order they were made.
+
+    def handshake(self, timeout: float | None) -> None:
+        started = _clock.awake()
+        while True:
+            left = None if timeout is None else started + timeout - _clock.awake()
+            try:
+                self.ssl_object.do_handshake()
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLError:
+                with contextlib.suppress(OSError):  # The alert tells the server why.
+                    self.send(b"", 0)
+                raise
+            else:
+                return self.send(b"", left)
+            self.send(b"", left)
+            self._fill(left)
+
+    def _fill(self, timeout: float | None) -> None:
+        data = self._below.recv(_READ_SIZE, timeout)
+        with self._state_lock:
+            if data:
+                self._incoming.write(data)
+            else:
+                self._incoming.write_eof()
+
+    def recv(self, size: int, timeout: float | None) -> bytes:
+        if not (self._incoming.pending or self._incoming.eof or self.ssl_object.pending()):
+            self._fill(timeout)
+        while True:
+            try:
+                with self._state_lock:
+                    return self.ssl_object.read(size)
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLError as error:
+                # Many servers close without a TLS goodbye. HTTP's own framing finds a cut body.
+                if isinstance(error, ssl.SSLEOFError) or "UNEXPECTED_EOF" in str(error):
+                    return b""
+                raise
+            # TLS may owe the peer an answer. If a writer is at work, that takes it along.
+            if self._outgoing.pending and not self._order_lock.locked():
+                self.send(b"", timeout)
+            self._fill(timeout)
+
+    def send(self, data: bytes | memoryview, timeout: float | None) -> None:
+        view = memoryview(data)
+        with self._order_lock:
+            while view or self._outgoing.pending:
+                with self._state_lock:
+                    records = [self._outgoing.read()]
+                    # A record at a time, since a BIO never shrinks again.
+                    with contextlib.suppress(ssl.SSLWantReadError):
+                        while view:
+                            view = view[self.ssl_object.write(view[:_RECORD]) :]
+                            records.append(self._outgoing.read())
+                self._below.send(b"".join(records), timeout)
+                if view and not self._outgoing.pending:  # The peer began to renegotiate.
+                    self._fill(timeout)
+
+    def is_readable(self) -> bool:
+        return bool(self._incoming.pending) or self._below.is_readable()

@@ -1,0 +1,93 @@
+"""A wire is the network under one httpcore connection: its backend and its stream in one.
+
+It tells the call that holds it what moves, and any thread can cut it.
+"""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from .. import _clock
+from .keepalive import SocketOptions, TCPInfo, peer_given_up
+
+_WRITE_PIECE = 256 * 1024  # An upload is seen to move each time that a piece has gone.
+_HTTP2_DATA_AND_HEADERS = (b"\x00", b"\x01")
+
+
+class Watcher(Protocol):
+    @property
+    def connecting(self) -> bool: ...
+
+    def upload_moved(self, size: int) -> None: ...
+
+    def peer_vanished(self) -> None: ...
+
+
+class Wire(ABC):
+    def __init__(self, httpcore: Any, options: SocketOptions) -> None:
+        self.options = options
+        self.watcher: Watcher | None = None
+        self.is_http2 = False
+        self.is_cut = False
+        self.heard_at = 0.0
+        self.bytes_read = 0
+        self._httpcore = httpcore
+        self._lock = threading.RLock()
+        self._connect_timeout: float | None = None
+
+    @abstractmethod
+    def cut(self, *, reset: bool = False) -> None:
+        """End the connection for good, and wake its owner. Any thread; never blocks."""
+
+    @abstractmethod
+    def disown(self) -> None:
+        """In a forked child: never touch the connection again."""
+
+    @abstractmethod
+    def starved_at(self, wake: Callable[[], None]) -> float:
+        """The last time at which the owner is known to have waited with nothing left to read.
+
+        If finding out takes a while, `wake` is called once there is a later answer.
+        """
+
+    @abstractmethod
+    def tcp_info(self) -> TCPInfo | None: ...
+
+    def _heard(self, data: bytes) -> bytes:
+        if not data and self.is_cut:  # On a close-delimited body, EOF would pass for the end.
+            raise self._httpcore.ReadError("The connection was closed")
+        self.heard_at = _clock.awake()
+        self.bytes_read += len(data)
+        return data
+
+    def _pieces(self, buffer: bytes) -> Iterator[bytes]:
+        # HTTP/2 also writes answers to the server's pings, and those move nothing.
+        watcher = self.watcher
+        if self.is_http2 and buffer[3:4] not in _HTTP2_DATA_AND_HEADERS:
+            watcher = None
+        for start in range(0, len(buffer), _WRITE_PIECE):
+            piece = buffer[start : start + _WRITE_PIECE]
+            if watcher:
+                watcher.upload_moved(0)  # Time spent making the piece was not the server's.
+            yield piece
+            if watcher:
+                watcher.upload_moved(len(piece))
+
+    @property
+    def _in_handshake(self) -> bool:
+        watcher = self.watcher
+        return watcher is not None and watcher.connecting
+
+    def _timeout(self, timeout: float | None) -> float | None:
+        """A proxy's handshake is part of connecting, though httpcore gives it no such timeout."""
+        if timeout is None and self._connect_timeout is not None and self._in_handshake:
+            return self._connect_timeout
+        return timeout
+
+    def _check_peer(self, error: Exception) -> None:
+        watcher = self.watcher
+        if watcher and not watcher.connecting and peer_given_up(error):
+            watcher.peer_vanished()
