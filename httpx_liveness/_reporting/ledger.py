@@ -1,0 +1,71 @@
+"""Appends events to a file of JSON Lines that many processes share. docs/ledger.md has the format.
+
+The file is opened for each batch, so rotation needs no signal, and the batch goes in with one
+append, so writers need no lock that a stopped one could keep.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterable
+
+from .._status import Event
+from .._text import printable
+
+VERSION = 1
+# O_NONBLOCK is for a path that turns out to be a FIFO.
+_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
+_FLAGS |= getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
+logger = logging.getLogger("httpx_liveness")
+
+
+def line(event: Event, heartbeat_interval: float | None) -> str:
+    record = {
+        "v": VERSION,
+        **vars(event),
+        "call": vars(event.call),
+        "pid": os.getpid(),
+        "heartbeat_interval": heartbeat_interval,
+    }
+    return json.dumps(record, separators=(",", ":")) + "\n"
+
+
+def _is_torn(descriptor: int) -> bool:
+    """Whether the last line was left unfinished, and is not just being written."""
+    size = os.fstat(descriptor).st_size
+    while size:
+        os.lseek(descriptor, size - 1, os.SEEK_SET)
+        if os.read(descriptor, 1) == b"\n":
+            break
+        time.sleep(0.05)
+        before, size = size, os.fstat(descriptor).st_size
+        if size == before:
+            return True
+    return False
+
+
+class Ledger:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.path.abspath(path)
+        self._failing = False
+
+    def append(self, lines: Iterable[str]) -> None:
+        data = "".join(lines).encode()
+        try:
+            descriptor = os.open(self._path, _FLAGS, 0o600)
+            try:
+                data = b"\n" + data if _is_torn(descriptor) else data
+                if os.write(descriptor, data) < len(data):
+                    raise OSError("only a part was written")
+            finally:
+                os.close(descriptor)
+        except (OSError, ValueError) as error:
+            if not self._failing:
+                self._failing = True
+                logger.warning("%s", printable(f"cannot write the ledger {self._path}: {error}"))
+        else:
+            self._failing = False

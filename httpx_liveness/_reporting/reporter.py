@@ -1,0 +1,102 @@
+"""Sends a transport's events to whoever listens.
+
+`on_event` hooks have one dispatcher thread. The logger and the ledger have another, so that a
+hook that blocks does not make a live process look stopped.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from .._status import Event, EventType
+from .._supervision.call import Call
+from . import ledger, log
+from .dispatcher import Dispatcher
+from .ledger import Ledger
+
+_FLUSH_SECONDS = 2.0
+
+logger = logging.getLogger("httpx_liveness")
+
+
+class Reporter:
+    def __init__(self, on_event: Callable[[Event], object] | None, book: Ledger | None) -> None:
+        self._on_event = on_event
+        self._ledger = book
+        self._hook_has_raised = False
+        self._has_reported = False
+
+    def wants(self, kind: EventType, detail: str | None = None) -> bool:
+        return self._on_event is not None or self._records(kind, detail)
+
+    def _records(self, kind: EventType, detail: str | None) -> bool:
+        return self._ledger is not None or log.is_enabled(kind, detail)
+
+    def report(self, kind: EventType, call: Call, detail: str | None) -> None:
+        records = self._records(kind, detail)
+        if not records and kind == "call_finished":
+            _records.forget(call.id)
+        if not records and self._on_event is None:
+            return
+        self._has_reported = True
+        event = Event(kind, time.time(), call.status(), detail, call.first_progress_seconds)
+        if records:
+            interval = call.limits.heartbeat_interval
+            _records.put((self._ledger, interval if interval < math.inf else None), event)
+        if self._on_event is not None:
+            _hooks.put(self, event)
+
+    def flush(self) -> Iterator[float]:
+        """Yields pauses, so that sync and async callers can each wait in their own way."""
+        return _flush() if self._has_reported else iter(())
+
+    def _call_hook(self, event: Event) -> None:
+        assert self._on_event is not None
+        try:
+            self._on_event(event)
+        except BaseException:
+            if not self._hook_has_raised:
+                self._hook_has_raised = True
+                with contextlib.suppress(Exception):
+                    logger.exception("on_event raised; further errors of it are not logged")
+
+
+def _call_hooks(batch: list[tuple[Reporter, Event]]) -> None:
+    for reporter, event in batch:
+        reporter._call_hook(event)
+
+
+def _write_records(batch: list[tuple[tuple[Ledger | None, float | None], Event]]) -> None:
+    lines: defaultdict[Ledger, list[str]] = defaultdict(list)
+    for (book, heartbeat_interval), event in batch:
+        if book is not None:
+            lines[book].append(ledger.line(event, heartbeat_interval))
+    # Log handlers and filters are user code, and may raise.
+    for book, its_lines in lines.items():
+        with contextlib.suppress(Exception):
+            book.append(its_lines)
+    for _, event in batch:
+        with contextlib.suppress(Exception):
+            log.write(event)
+
+
+_hooks = Dispatcher("on_event", _call_hooks)
+_records = Dispatcher("logging", _write_records)
+
+
+def _flush() -> Iterator[float]:
+    deadline = time.monotonic() + _FLUSH_SECONDS
+    yield from _records.flush(deadline)
+    yield from _hooks.flush(deadline)
+
+
+@atexit.register
+def _flush_at_exit() -> None:
+    for pause in _flush():
+        time.sleep(pause)

@@ -1,0 +1,1 @@
+"""The life of a call, and the thread that keeps every call's deadlines."""

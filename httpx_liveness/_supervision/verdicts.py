@@ -1,0 +1,61 @@
+"""How a call ends, and the words for it. Messages name the origin only: a path can hold a token."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._status import Outcome
+from .._text import printable, seconds
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    message: str | None = None
+    """Set if it was we who ended the call against its owner's expectation."""
+
+
+COMPLETED = Verdict("completed")
+CLOSED = Verdict("closed")
+FAILED = Verdict("failed")
+
+
+def stalled(host: str, seen: str, setting: str, limit: float) -> Verdict:
+    message = f"no progress from {host} for {seconds(limit)}, {seen} ({setting}={limit:g})"
+    return Verdict("stalled", message)
+
+
+def deadline_exceeded(host: str, limit: float) -> Verdict:
+    message = f"the call to {host} was not over after {seconds(limit)} (max_call_seconds={limit:g})"
+    return Verdict("deadline_exceeded", message)
+
+
+def connect_timeout(host: str, limit: float) -> Verdict:
+    """The one verdict that is raised as a stock error."""
+    message = f"no connection to {host} after {seconds(limit)} (connect_timeout={limit:g})"
+    return Verdict("failed", message)
+
+
+def connection_lost(host: str) -> Verdict:
+    message = f"lost the connection to {host}: it stopped acknowledging packets (tcp_keepalive)"
+    return Verdict("connection_lost", message)
+
+
+def unreachable(host: str, silent: float, failures: float) -> Verdict:
+    return Verdict(
+        "provider_unreachable",
+        f"no byte from {host} for {seconds(silent)}, and no response to {failures:g} probes in a "
+        f"row (probe_failures={failures:g})",
+    )
+
+
+def circuit_open(host: str, threshold: float, wait: float) -> Verdict:
+    return Verdict(
+        "circuit_open",
+        f"nothing was sent to {host}, because the last calls to it stalled; the next trial is in "
+        f"{seconds(wait)} (breaker_threshold={threshold:g})",
+    )
+
+
+def aborted(host: str, reason: object) -> Verdict:
+    suffix = "" if reason is None else f": {printable(str(reason))}"
+    return Verdict("aborted", f"the call to {host} was aborted{suffix}")
