@@ -1,0 +1,186 @@
+"""What the sync and the async transport have in common: arguments, state and public methods."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .._network import stock
+from .._network.keepalive import SocketOption, SocketOptions, TCPKeepalive
+from .._network.pool import Pool
+from .._network.stock import Route
+from .._progress.judge import IsProgress
+from .._reporting.ledger import Ledger
+from .._reporting.reporter import Reporter
+from .._settings import Precedence, Settings
+from .._status import CallStatus, Event
+from .._supervision.breaker import Breaker
+from .._supervision.call import Call
+from .._supervision.supervisor import supervisor
+from .library import Library, library_of
+from .prober import Prober
+from .retries import Chains
+from .routes import Routes
+
+if TYPE_CHECKING:
+    import ssl
+
+    from typing_extensions import Unpack
+
+
+@dataclass(eq=False)
+class Shared:
+    """What the calls of one transport share."""
+
+    library: Library
+    precedence: Precedence
+    is_unix: bool
+    is_progress: IsProgress | None
+    options: SocketOptions
+    pool: Pool
+    routes: Routes
+    prober: Prober
+    reporter: Reporter
+    breaker: Breaker
+    chains: Chains
+    newest: Call | None = None
+
+
+def _check_hook(name: str, hook: object) -> None:
+    if hook is None:
+        return
+    if not callable(hook):
+        raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
+    if inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__):
+        raise TypeError(f"{name} must be a plain function: it runs outside any event loop")
+
+
+class TransportBase:
+    """Goes before a stock transport in a class's bases."""
+
+    _pool_class: ClassVar[type[Pool]]
+    _stock_name: ClassVar[str]
+
+    def __init__(
+        self,
+        verify: ssl.SSLContext | str | bool = True,
+        cert: Any = None,
+        trust_env: bool = True,
+        http1: bool = True,
+        http2: bool = False,
+        limits: Any = None,
+        proxy: Any = None,
+        uds: str | None = None,
+        local_address: str | None = None,
+        retries: int = 0,
+        socket_options: Iterable[SocketOption] | None = None,
+        *,
+        hosts: Mapping[str, Settings] | None = None,
+        models: Mapping[str, Settings] | None = None,
+        tcp_keepalive: TCPKeepalive | bool | None = None,
+        is_progress: IsProgress | None = None,
+        probe: Callable[[Any], Any] | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        ledger: str | os.PathLike[str] | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        """The arguments up to `socket_options` are the stock transport's.
+
+        Args:
+            limits: Defaults to the SDKs' 1000 connections, 100 of them kept alive.
+            hosts: Settings by fnmatch pattern on the URL's host. The first match wins.
+            models: The same, on the top-level "model" of a JSON body.
+            tcp_keepalive: Other timings than `TCPKeepalive()`, or False for none.
+            is_progress: Overrides the verdict on a frame, or returns None to leave it.
+            probe: Makes the probe for a silent request, in place of `HEAD /`.
+            on_event: Receives every `Event`, on a thread of ours.
+            ledger: A file to append the events to, for `python -m httpx_liveness status`.
+            settings: See `Settings`.
+        """
+        precedence = Precedence(settings, hosts, models, os.environ)
+        for name, hook in (("is_progress", is_progress), ("probe", probe), ("on_event", on_event)):
+            _check_hook(name, hook)
+        if tcp_keepalive is None or tcp_keepalive is True:
+            tcp_keepalive = TCPKeepalive()
+        if not (tcp_keepalive is False or isinstance(tcp_keepalive, TCPKeepalive)):
+            raise TypeError("tcp_keepalive must be a TCPKeepalive, or False")
+        if not isinstance(ledger, str | os.PathLike | None):
+            raise TypeError(f"ledger must be a path, not {type(ledger).__name__}")
+
+        library = library_of(self)
+        module = library.module
+        limits = limits or module.Limits(max_connections=1000, max_keepalive_connections=100)
+        arguments: dict[str, Any] = {
+            # Loading certificates takes tens of milliseconds, so all routes share one context.
+            "verify": module.create_ssl_context(verify=verify, cert=cert, trust_env=trust_env),
+            "trust_env": trust_env,
+            "http1": http1,
+            "http2": http2,
+            "limits": limits,
+            "proxy": proxy,
+            "uds": uds,
+            "local_address": local_address,
+            "retries": retries,
+        }
+        super().__init__(**arguments)
+        proxies = stock.environment_proxies(module)
+        if not trust_env or proxy is not None or uds is not None:
+            proxies = []
+        options = SocketOptions(tcp_keepalive or None, socket_options or ())
+
+        @functools.cache
+        def probe_routes() -> Routes:
+            once, stock_class = {**arguments, "retries": 0}, module.HTTPTransport
+            return Routes(Route(stock_class(**once)), stock_class, once, proxies)
+
+        self._shared = Shared(
+            library=library,
+            precedence=precedence,
+            is_unix=uds is not None,
+            is_progress=is_progress,
+            options=options,
+            pool=self._pool_class(limits, options),
+            routes=Routes(Route(self), getattr(module, self._stock_name), arguments, proxies),
+            prober=Prober(library, probe_routes, options, probe),
+            reporter=Reporter(on_event, None if ledger is None else Ledger(ledger)),
+            breaker=Breaker(),
+            chains=Chains(),
+        )
+        stock.replace_pool(self, self._shared.pool)
+
+    def _calls(self) -> list[Call]:
+        return [watch.call for watch in supervisor.watches() if watch.owner is self._shared]
+
+    def calls(self) -> list[CallStatus]:
+        """The calls in flight, oldest first."""
+        statuses = map(_fresh_status, self._calls())
+        return [status for status in statuses if status.active]
+
+    def status(self) -> CallStatus | None:
+        """The newest call, active or ended. None before the first."""
+        newest = self._shared.newest
+        return None if newest is None else _fresh_status(newest)
+
+    def abort(self, call_id: str, reason: str | None = None) -> bool:
+        """End one call, from any thread. False if it had already ended."""
+        watch = supervisor.get(call_id)
+        return watch is not None and watch.owner is self._shared and watch.call.abort(reason)
+
+    def abort_all(self, reason: str | None = None) -> int:
+        """End every call in flight, from any thread. Returns how many it ended."""
+        # Newest first, or a queued call could be sent on the slot that an older one frees.
+        return sum(call.abort(reason) for call in reversed(self._calls()))
+
+    def _end_calls(self) -> None:
+        for call in reversed(self._calls()):
+            call.close("its transport was closed")
+        self._shared.prober.close()
+
+
+def _fresh_status(call: Call) -> CallStatus:
+    call.settle()
+    return call.status()
