@@ -1,0 +1,1 @@
+"""What `python -m httpx_liveness` runs."""

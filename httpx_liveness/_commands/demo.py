@@ -1,0 +1,104 @@
+"""`demo`: a stock client and a guarded one against the same faults, on loopback."""
+
+from __future__ import annotations
+
+import json
+import logging
+import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import httpx
+
+from .. import Event, LivenessError, LivenessTransport
+from ..testing import ANSWER, FaultyProvider
+
+_LIMIT = 1.0
+_CEILING = 3.0
+_PATIENCE = 4.0
+_FAULTS = {
+    "silence": "silence",
+    "comment pings": "comment_pings",
+    "ping events": "ping_events",
+    "empty deltas": "empty_deltas",
+    "endless token drip": "endless_drip",
+    "padded JSON": "padded_json",
+    "slow but healthy": "slow",
+}
+_STORIES: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "A heartbeat says what a waiting call is doing": (
+        ["comment_pings"],
+        {"stall_timeout": 1.2, "heartbeat_interval": 0.5},
+    ),
+    "Probes find that a silent provider is unreachable": (
+        ["unreachable"],
+        {"probe_interval": 0.5, "probe_timeout": 0.3},
+    ),
+    "A reconnect saves a call that got only pings": (
+        ["comment_pings", "healthy"],
+        {"stall_timeout": _LIMIT, "reconnects": 1},
+    ),
+}
+
+
+def _call(behaviours: list[str], transport: httpx.HTTPTransport, timeout: float | None) -> str:
+    """What happened to one streaming call."""
+    provider = FaultyProvider(behaviours, interval=0.2, lifetime=_PATIENCE)
+    with provider, httpx.Client(transport=transport, timeout=timeout) as client:
+        started = time.monotonic()
+        try:
+            url = f"{provider.url}/v1/chat/completions"
+            body = client.post(url, json={"model": "demo", "stream": True}).text
+            result = "whole answer" if _answer(body) == ANSWER else "wrong answer"
+        except httpx.HTTPError as error:
+            gave_up = provider.stopped.is_set() and not isinstance(error, LivenessError)
+            result = "STILL HUNG" if gave_up else type(error).__name__
+        return f"{result} after {time.monotonic() - started:.1f} s"
+
+
+def _answer(body: str) -> str:
+    frames = [json.loads(line[6:]) for line in body.splitlines() if line.startswith("data: {")]
+    return "".join(frame["choices"][0]["delta"].get("content", "") for frame in frames)
+
+
+def _story(behaviours: list[str], arguments: dict[str, Any]) -> list[str]:
+    events: list[Event] = []
+    result = _call(behaviours, LivenessTransport(on_event=events.append, **arguments), None)
+    lines = []
+    for event in events:
+        call = event.call
+        if event.type == "call_waiting":
+            times = f"idle {call.idle_seconds:.1f} s, last byte {call.silent_seconds:.1f} s ago"
+            lines.append(f"{call.elapsed_seconds:4.1f} s  {event.type}: {call.phase}, {times}")
+        elif event.type in ("probe_finished", "call_reconnected"):
+            lines.append(f"{call.elapsed_seconds:4.1f} s  {event.type}: {event.detail}")
+    return [*lines, f"=> {result}"]
+
+
+def run() -> int:
+    logging.getLogger("httpx_liveness").setLevel(logging.ERROR)  # The table says it all.
+    print(f"Each provider misbehaves for {_PATIENCE:g} s, and then hangs up.\n", flush=True)
+    direct: dict[str, Any] = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+    limits: dict[str, Any] = {"stall_timeout": _LIMIT, "max_call_seconds": _CEILING}
+    with ThreadPoolExecutor(2 * len(_FAULTS) + len(_STORIES)) as pool:
+        rows = {
+            title: (
+                pool.submit(_call, [name], httpx.HTTPTransport(**direct), _LIMIT),
+                pool.submit(_call, [name], LivenessTransport(**direct, **limits), None),
+            )
+            for title, name in _FAULTS.items()
+        }
+        stories = {
+            title: pool.submit(_story, behaviours, direct | arguments)
+            for title, (behaviours, arguments) in _STORIES.items()
+        }
+        guarded = f"stall_timeout={_LIMIT:g}, max_call_seconds={_CEILING:g}"
+        print(f"{'':20}{'stock httpx':26}httpx_liveness")
+        print(f"{'provider':20}{f'timeout={_LIMIT:g}':26}{guarded}")
+        print(f"{'-' * 18}  {'-' * 24}  {'-' * len(guarded)}")
+        for title, (stock, ours) in rows.items():
+            print(f"{title:20}{stock.result():26}{ours.result()}")
+        for title, story in stories.items():
+            print(f"\n{title}:", *story.result(), sep="\n  ")
+    return 0
