@@ -99,14 +99,14 @@ class TCPInfo(NamedTuple):
     unanswered: bool
     """The kernel is repeating itself. A live peer with a full window still answers."""
     backlog: bool
-    """Some of what we wrote has not been acknowledged."""
+    """Some of what we wrote has not left yet."""
     since_sent: float
     since_heard: float
 
 
-# Of Linux's `struct tcp_info`: state, retransmits, probes, unacked, last_data_sent, last_data_recv,
+# Of Linux's `struct tcp_info`: state, retransmits, probes, last_data_sent, last_data_recv,
 # last_ack_recv and notsent_bytes.
-_TCP_INFO = struct.Struct("=BxBB20xI16xI4xII84xI")
+_TCP_INFO = struct.Struct("=BxBB40xI4xII84xI")
 _TCP_CLOSE = 7
 
 
@@ -115,10 +115,9 @@ def tcp_info(sock: Any) -> TCPInfo | None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError, struct.error):
             raw = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            state, retransmits, probes, unacked, sent_ms, *heard_ms, unsent = _TCP_INFO.unpack(raw)
+            state, retransmits, probes, sent_ms, *heard_ms, unsent = _TCP_INFO.unpack(raw)
             closed = state == _TCP_CLOSE
             # While the connection lives, one probe may simply be on its way.
             unanswered = retransmits > 0 or probes > (0 if closed else 1)
-            backlog = bool(unacked or unsent)
-            return TCPInfo(closed, unanswered, backlog, sent_ms / 1000, min(heard_ms) / 1000)
+            return TCPInfo(closed, unanswered, unsent > 0, sent_ms / 1000, min(heard_ms) / 1000)
     return None

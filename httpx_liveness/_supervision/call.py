@@ -107,6 +107,8 @@ class Call:
             self.lease = lease
 
     def enter(self, phase: Phase) -> None:
+        if self.halt:  # httpcore shrugs off a failed write, and goes on to await the headers.
+            return
         now = _clock.awake()
         self.moved, self.phase_since = self.stopwatch.stamp(now), now
         self.phase = phase
@@ -116,7 +118,7 @@ class Call:
         return self.phase == "connecting"
 
     def upload_moved(self, size: int) -> None:
-        if self.phase == "sending":
+        if self.phase == "sending" and not self.halt:
             self.moved = self.stopwatch.stamp(_clock.awake())
             self.bytes_sent += size
 

@@ -20,8 +20,6 @@ from .probes import ProbeTally
 _SOON = 0.005
 _FLOOD_BYTES = 256 * 1024
 """A reader that never runs dry has caught up once it has read this much without progress."""
-_LARGE_UPLOAD = 64 * 1024
-"""An upload this size may still be leaving the kernel after the last write has returned."""
 
 
 class Watch:
@@ -49,7 +47,7 @@ class Watch:
         self._next_beat = now + call.limits.heartbeat_interval
         self._progress_at_beat = call.moved
         self._suspicion: tuple[float, Wire, int] | None = None
-        self._upload_seen_out = 0
+        self._had_backlog = False
 
     def first_due(self, now: float, now_with_sleep: float) -> float:
         limits = self.call.limits
@@ -188,25 +186,22 @@ class Watch:
         """
         call, budget = self.call, self._keepalive_budget
         info = wire.tcp_info() if wire and call.phase not in ("queued", "connecting") else None
-        if info is None:
+        if wire is None or info is None:
             return now + budget / 2
-        self._follow_upload(now, info)
+        self._follow_upload(now, info, wire.is_http2)
         left = budget - info.since_heard
         if left <= 0 and info.unanswered:
             call.peer_vanished()
         return now + max(left, 0.25)
 
-    def _follow_upload(self, now: float, info: TCPInfo) -> None:
+    def _follow_upload(self, now: float, info: TCPInfo, is_http2: bool) -> None:
         """Megabytes fit in the kernel's buffer, and leave it without any write returning."""
-        call = self.call
-        if call.bytes_sent - self._upload_seen_out < _LARGE_UPLOAD or call.has_progressed:
-            self._upload_seen_out = min(self._upload_seen_out, call.bytes_sent)
-            return
-        sent_at = now - info.since_sent
-        if sent_at > call.moved[0] and not info.unanswered:
+        call, sent_at = self.call, now - info.since_sent
+        # On HTTP/2, the last thing sent may only be the answer to a ping.
+        is_upload = not is_http2 or info.backlog or self._had_backlog
+        self._had_backlog = info.backlog
+        if is_upload and sent_at > call.moved[0] and not (info.unanswered or call.has_progressed):
             call.moved = (sent_at, max(call.moved[1], call.stopwatch.read(now) - info.since_sent))
-        if call.is_sent and not info.backlog:
-            self._upload_seen_out = call.bytes_sent
 
     def _check_probes(self, now: float) -> tuple[float, bool]:
         """When to look again, and whether the probes say that the provider is gone."""

@@ -1,0 +1,45 @@
+"""An ASGI application under hypercorn. `/gone` lists the calls whose client has left."""
+
+import asyncio
+import json
+import sys
+
+from hypercorn.asyncio import serve
+from hypercorn.config import Config
+from support.bodies import DONE, PING, token
+
+gone = []
+
+
+async def respond(path, size, port, send):
+    async def part(body, more=True):
+        await send({"type": "http.response.body", "body": body, "more_body": more})
+
+    if path == "/silent":
+        await asyncio.sleep(30)
+    headers = [(b"content-type", b"text/event-stream"), (b"x-port", b"%d" % port)]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    for _ in range({"/pings": 600, "/drip": 600, "/slow": 30}.get(path, 0)):
+        await part(PING if path == "/pings" else token())
+        await asyncio.sleep(0.05)
+    await part({"/gone": json.dumps(gone).encode(), "/size": b"%d" % size}.get(path, DONE), False)
+
+
+async def application(scope, receive, send):
+    if scope["type"] != "http":
+        return
+    size, more = 0, True
+    while more:
+        message = await receive()
+        size, more = size + len(message.get("body", b"")), message.get("more_body")
+    task = asyncio.create_task(respond(scope["path"], size, scope["client"][1], send))
+    await receive()
+    if task.cancel():
+        gone.append(scope["query_string"].decode())
+
+
+if __name__ == "__main__":
+    config = Config()
+    config.bind = [f"127.0.0.1:{sys.argv[1]}"]
+    config.certfile = config.keyfile = sys.argv[2]
+    asyncio.run(serve(application, config, shutdown_trigger=lambda: asyncio.sleep(600)))

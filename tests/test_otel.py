@@ -1,0 +1,66 @@
+import dataclasses
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from support.clients import eventually
+
+from httpx_liveness import StreamStalled
+from httpx_liveness.otel import MetricsHook
+
+
+@pytest.fixture
+def reader():
+    reader = InMemoryMetricReader()
+    reader.hook = MetricsHook(MeterProvider([reader], shutdown_on_exit=False))
+    return reader
+
+
+def points(reader, name):
+    data = reader.get_metrics_data()
+    metrics = data.resource_metrics[0].scope_metrics[0].metrics if data else []
+    return [p for m in metrics if m.name == f"httpx_liveness.{name}" for p in m.data.data_points]
+
+
+def total(reader, name):
+    return sum(point.value for point in points(reader, name))
+
+
+def test_calls_by_outcome_and_time_to_first_progress(reader, provide, connect):
+    provider = provide("healthy", "healthy", "comment_pings")
+    client = connect(on_event=reader.hook, stall_timeout=0.5, label="SECRET")
+    url = provider.url.replace("//", "//SECRET@") + "/SECRET?SECRET"
+    client.fetch(url), client.fetch(url)
+    with pytest.raises(StreamStalled):
+        client.fetch(url)
+    client.close()
+    common = {"http.request.method": "POST", "gen_ai.request.model": "m"}
+    common |= {"server.address": "127.0.0.1", "server.port": provider._address[1]}
+    ended = {**common, "http.response.status_code": 200}
+    assert [(dict(point.attributes), point.value) for point in points(reader, "calls")] == [
+        ({**ended, "httpx_liveness.outcome": "completed"}, 2),
+        ({**ended, "httpx_liveness.outcome": "stalled", "error.type": "stalled"}, 1),
+    ]
+    [first_progress] = points(reader, "time_to_first_progress")
+    assert (dict(first_progress.attributes), first_progress.count) == (common, 2)
+    assert "SECRET" not in reader.get_metrics_data().to_json()
+
+
+def test_calls_in_flight_and_waiting(reader, provide, make_client):
+    client = make_client(on_event=reader.hook, heartbeat_interval=0.3)
+    client.start(provide("comment_pings").url), client.start(provide("endless_drip").url)
+    eventually(lambda: (total(reader, "calls.active"), total(reader, "calls.waiting")) == (2, 1))
+    client.close()
+    assert (total(reader, "calls.active"), total(reader, "calls.waiting")) == (0, 0)
+
+
+def test_no_attribute_is_unbounded(reader, provide, make_client):
+    events = []
+    client = make_client(on_event=events.append)
+    client.fetch(provide("healthy").url)
+    client.close()
+    for n in range(500):
+        changes = {"model": f"m{n}", "method": f"M{n}", "endpoint": f"https://h{n}:{n + 1}/"}
+        call = dataclasses.replace(events[-1].call, **changes)
+        reader.hook(dataclasses.replace(events[-1], call=call))
+    assert (len(points(reader, "calls")), total(reader, "calls")) == (101, 500)

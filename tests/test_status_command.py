@@ -1,0 +1,164 @@
+import codecs
+import dataclasses
+import io
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from support.checks import ROOT, python
+from support.clients import eventually
+
+from httpx_liveness import CallStatus
+from httpx_liveness._commands import status
+from httpx_liveness._reporting import ledger_reader
+
+RELEASED = ROOT / "tests/data/ledger-v1.jsonl"
+TEMPLATE = json.loads(RELEASED.read_text().splitlines()[0])
+
+
+def line(call_id, ago, elapsed=0.0, kind="call_waiting", **call):
+    call = {**TEMPLATE["call"], "call_id": call_id, "elapsed_seconds": elapsed, **call}
+    if kind == "call_finished":
+        call |= {"active": False, "state": "completed"}
+    record = {"type": kind, "time": time.time() - ago, "heartbeat_interval": 120, "call": call}
+    return json.dumps(TEMPLATE | record).encode() + b"\n"
+
+
+@pytest.fixture
+def show(tmp_path, capsys):
+    def show(content, label=None, every=False, as_json=True):
+        (tmp_path / "ledger").write_bytes(content)
+        code = status.run(
+            str(tmp_path / "ledger"), label, every=every, watch=False, as_json=as_json
+        )
+        output = capsys.readouterr().out
+        return code if code else json.loads(output) if as_json else output
+
+    return show
+
+
+def three_calls():
+    return [
+        line("dead", 900, label="a"),
+        line("old", 500, kind="call_started", label="a"),
+        line("new", 100, kind="call_started", label="b"),
+        line("new", 90, 10, "call_finished", label="b"),
+        line("old", 20, 480, label="a", idle_seconds=7, next_probe_seconds=50),
+    ]
+
+
+def test_the_newest_call_is_the_one_that_started_last(show):
+    content = b"".join(three_calls())
+    newest = show(content)
+    assert (newest["call_id"], newest["elapsed_seconds"]) == ("new", 10)
+    assert list(newest) == [field.name for field in dataclasses.fields(CallStatus)]
+    assert show(content, label="a")["call_id"] == "old"
+    assert show(content, label="c") == 1
+
+
+def test_all_lists_the_active_ones_with_their_times_brought_up_to_now(show):
+    dead, old = show(b"".join(three_calls()), every=True)
+    assert (dead["state"], old["state"]) == ("unsupervised", "active")
+    times = [old[name] for name in ("elapsed_seconds", "idle_seconds", "next_probe_seconds")]
+    assert times == pytest.approx([500, 27, 30], abs=5)
+    assert show(b"".join(three_calls()), label="b", every=True) == []
+
+
+def test_plain_output_tells_waiting_from_stopped(show):
+    stopped, waiting = show(b"".join(three_calls()), every=True, as_json=False).split("\n\n")
+    assert stopped.startswith("UNSUPERVISED") and "process stopped" in stopped
+    assert waiting.startswith("WAITING") and "8m 2" in waiting and "label a" in waiting
+
+
+FORMS = {
+    "crlf": lambda lines: b"".join(lines).replace(b"\n", b"\r\n"),
+    "bom": lambda lines: codecs.BOM_UTF8 + b"".join(lines),
+    "no final newline": lambda lines: b"".join(lines).rstrip(),
+    "blank lines": lambda lines: b"\n \n".join(lines),
+    "torn lines": lambda lines: (
+        b"".join(part[:50] + b"\n" + part for part in lines) + lines[0][:99]
+    ),
+    "torn and glued": lambda lines: b"".join(part[:150] + part for part in lines),
+    "zeros from a truncation": lambda lines: bytes(3_000_000) + b"".join(lines),
+    "foreign lines": lambda lines: b'[1]\n\xff\n{"v":1,"time":1,"call":{"call_id":"x"}}\n'.join(
+        lines
+    ),
+    "later fields": lambda lines: b"".join(lines).replace(b'"label"', b'"later": 1, "label"'),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("block", [100, 65536])
+def test_a_ledger_as_other_systems_leave_it(form, block, show, monkeypatch):
+    if block > 100 or "zeros" not in form:
+        monkeypatch.setattr(ledger_reader, "_BLOCK", block)
+    content = FORMS[form](three_calls())
+    assert show(content)["call_id"] == "new"
+    assert [call["call_id"] for call in show(content, every=True)] == ["dead", "old"]
+
+
+def test_the_released_format_opens_whole(show):
+    content = RELEASED.read_bytes()
+    lines = [json.loads(text) for text in content.splitlines()]
+    assert all(ledger_reader._entry(ledger_reader._record(text)) for text in content.splitlines())
+    assert (
+        show(content, label="healthy")
+        == [r for r in lines if r["call"]["label"] == "healthy"][-1]["call"]
+    )
+    assert [call["label"] for call in show(content, every=True)] == ["killed"]
+
+
+def test_control_characters_stay_text(show):
+    nasty = "\x1b]0;x\x07\r\n\x9b\u202e\ud800"
+    content = line("a", 1, label=nasty, model=nasty, endpoint=nasty)
+    text = show(content, as_json=False)
+    assert text.replace("\n", "").isprintable() and len(text.splitlines()) == 4
+    assert show(content, label=nasty)["label"] == nasty
+
+
+def test_it_reads_only_as_far_back_as_a_live_call_can_be(monkeypatch):
+    class Counting(io.BytesIO):
+        count = 0
+
+        def read(self, size):
+            self.count += size
+            return super().read(size)
+
+    monkeypatch.setattr(ledger_reader, "WINDOW", 300_000)
+    old, recent = (line("x", ago, kind="call_finished") for ago in (5000, 100))
+    content = old * 20_000 + line("live", 200) + recent * 2000
+    file = Counting(content)
+    assert [entry.call.call_id for entry in ledger_reader.Scan(file, None).active(time.time())] == [
+        "live"
+    ]
+    assert file.count < len(content) / 4
+
+
+@pytest.mark.parametrize(("name", "code"), [("missing", 1), ("empty", 1), (".", 2)])
+def test_nothing_to_show_is_one_line_and_an_exit_code(name, code, tmp_path):
+    (tmp_path / "empty").touch()
+    result = python("-m", "httpx_liveness", "status", tmp_path / name, "--all", check=False)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (code, "", 1)
+
+
+def test_watching_a_real_process_wait_and_die(provide, tmp_path, stack, monkeypatch):
+    def start(*arguments):
+        command = [sys.executable, "-m", *map(str, arguments)]
+        process = subprocess.Popen(command, cwd=ROOT / "tests", stdout=subprocess.PIPE)
+        stack.enter_context(process), stack.callback(process.kill)
+        return process
+
+    monkeypatch.setenv("HTTPX_LIVENESS_HEARTBEAT_INTERVAL", "0.5")
+    ledger = tmp_path / "ledger"
+    writer = start("scripts.ledger_writer", provide("comment_pings").url, ledger, "job", 1)
+    watcher = start("httpx_liveness", "status", ledger, "--watch", "--json", "--label", "job")
+
+    def comes(state, phase):
+        call = json.loads(watcher.stdout.readline())
+        return (call["state"], call["phase"]) == (state, phase)
+
+    eventually(lambda: comes("active", "receiving"), 20)
+    writer.kill()
+    eventually(lambda: comes("unsupervised", "receiving"))
