@@ -37,3 +37,44 @@ def start_thread(name: str, work: Callable[[], object]) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+class OnDemandThread:
+    """At most one thread, which runs `work` and leaves when that returns with nothing to do.
+
+    Make work visible to `has_work` first, and then call `ensure`, which waits for no lock.
+    """
+
+    def __init__(self, name: str, work: Callable[[], None], has_work: Callable[[], bool]) -> None:
+        self._name = name
+        self._work = work
+        self._has_work = has_work
+        self._token = threading.Lock()
+        self._ident: int | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._token.locked()
+
+    @property
+    def is_current(self) -> bool:
+        return self._ident == threading.get_ident()
+
+    def ensure(self) -> bool:
+        """False if there is no thread to be had."""
+        if self._token.acquire(blocking=False) and not start_thread(self._name, self._run):
+            self._token.release()
+            return False
+        return True
+
+    def _run(self) -> None:
+        while True:
+            self._ident = threading.get_ident()
+            try:
+                self._work()
+            finally:
+                self._ident = None
+                self._token.release()
+            # Whoever added work before the release counted on this thread.
+            if not (self._has_work() and self._token.acquire(blocking=False)):
+                return

@@ -1,18 +1,20 @@
 """An abort works in every phase, from any thread, and only on its own call."""
 
 import asyncio
+import contextlib
 import gc
 import signal
 import socket
 import sys
 import threading
 import time
+import warnings
 
 import anyio
 import httpx
 import pytest
-from support.bodies import DONE, in_turn, never_reads, sends, silent, token
-from support.checks import linux_only, posix_only
+from support.bodies import DONE, data, in_turn, never_reads, sends, silent, token
+from support.checks import linux_only, posix_only, python
 from support.clients import CHAT, KINDS, eventually, in_thread
 
 import httpx_liveness
@@ -204,8 +206,8 @@ def test_an_aborted_upload_is_not_delivered_afterwards(connect, stack):
     client.transport.abort_all()
     assert isinstance(future.exception(5), CallAborted)
     with pytest.raises(ConnectionResetError):
-        while data := sock.recv(65536):
-            received += len(data)
+        while part := sock.recv(65536):
+            received += len(part)
     assert received < 100_000
 
 
@@ -271,8 +273,8 @@ def test_a_dropped_response_leaves_nothing_behind(read_first, provide, connect):
 def test_an_upgraded_connection_is_the_callers(serve, connect, tls):
     def echo(peer):
         peer.sock.sendall(b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n")
-        while data := peer.sock.recv(100):
-            peer.sock.sendall(data)
+        while part := peer.sock.recv(100):
+            peer.sock.sendall(part)
         peer.hang_up()
 
     handle, client = in_turn(echo), connect(stall_timeout=0.5, max_call_seconds=0.6)
@@ -287,3 +289,51 @@ def test_an_upgraded_connection_is_the_callers(serve, connect, tls):
     assert reply.result(5) == b"hello"
     stream.close()
     assert handle.seen[0].disconnected.wait(5)
+
+
+def test_a_close_after_one_answer_of_many_is_no_clean_end(serve, connect):
+    client, reply = connect(), data({"jsonrpc": "2.0", "id": 1, "result": {}})
+    stream = client.open(serve(sends(reply, then="pause")).url)
+    assert stream.next() == reply
+    stream.close()
+    with pytest.raises(CallAborted):
+        stream.rest()
+
+
+def test_closing_the_client_closes_its_idle_connections(provide, connect, tls):
+    provider, client = provide("healthy", tls=tls), connect()
+    client.fetch(provider.url)
+    client.last_task = None
+    gc.collect()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        client.close()
+    assert not caught
+    assert provider.requests[0].disconnected.wait(5)
+
+
+@pytest.mark.parametrize("turns", range(6))
+def test_an_anyio_cancellation_just_after_an_abort_stays_in_its_scope(turns, mute_port):
+    async def interfere(transport, scope):
+        while [call.phase for call in transport.calls()] != ["connecting"]:
+            await asyncio.sleep(0.01)
+        transport.abort_all()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        scope.cancel()
+
+    async def main():
+        transport = AsyncLivenessTransport(verify=False)
+        async with httpx.AsyncClient(transport=transport) as client:
+            with anyio.CancelScope() as scope, contextlib.suppress(CallAborted):
+                task = asyncio.create_task(interfere(transport, scope))
+                await client.get(f"https://127.0.0.1:{mute_port}")
+            await task
+        return transport.status().state
+
+    assert asyncio.run(main()) == "aborted"
+
+
+@posix_only
+def test_a_storm_of_aborting_signals_deadlocks_nothing(provide):
+    python("-m", "scripts.signal_storm", provide("healthy", lifetime=100).url)

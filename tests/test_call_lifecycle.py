@@ -42,8 +42,12 @@ class Life(RuleBasedStateMachine):
     def start(self, reconnects):
         self.call = make_call(
             lambda kind, call, detail: self.events.append((kind, call.status())),
-            stall_timeout=STALL, max_call_seconds=CEILING, reconnects=reconnects,
-            probe_interval=10, probe_failures=2, heartbeat_interval=15,
+            stall_timeout=STALL,
+            max_call_seconds=CEILING,
+            reconnects=reconnects,
+            probe_interval=10,
+            probe_failures=2,
+            heartbeat_interval=15,
         )
         origin = Origin()
 
@@ -186,5 +190,5 @@ class Life(RuleBasedStateMachine):
 
 def test_every_call_gets_exactly_one_verdict():
     # The clocks are the whole process's, so the real supervisor must not be reading them.
-    eventually(lambda: not supervisor._running)
+    eventually(lambda: not supervisor.thread.is_running)
     run_state_machine_as_test(Life, settings=settings(max_examples=300, stateful_step_count=30))

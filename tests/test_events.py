@@ -84,16 +84,16 @@ def test_a_log_handler_that_blocks_delays_no_deadline(provide, make_client, stac
 def test_dropped_events_are_counted_and_reported_once(provide, make_client, monkeypatch, caplog):
     monkeypatch.setattr(dispatcher, "CAPACITY", 4)
     release, seen = threading.Event(), []
-    client, url = (
-        make_client(on_event=lambda e: (release.wait(20), seen.append(e))),
-        provide("healthy").url,
-    )
+    client = make_client(on_event=lambda event: (seen.append(event), release.wait(20)))
+    client.start(provide("silence").url)
+    eventually(lambda: seen)
+    url = provide("healthy").url
     for _ in range(10):
         client.fetch(url)
     release.set()
     client.close()
     # The second call's start was the last to fit. Its end is let in so that it does not dangle.
-    assert [event.type for event in seen[3:]] == ["call_started", "call_finished"]
+    assert [event.type for event in seen[4:6]] == ["call_started", "call_finished"]
     assert [line for line in caplog.messages if "dropped" in line] == [
         "dropped 25 events, because on_event fell behind"
     ]

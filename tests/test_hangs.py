@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 
+import anyio
 import pytest
 from support.bodies import (
     DONE,
@@ -206,3 +207,19 @@ def test_is_progress_decides_and_never_runs_on_the_supervisor(provide, connect):
         client.fetch(provide("endless_drip").url)
     eventually(lambda: threads)
     assert "httpx-liveness-supervisor" not in threads
+
+
+@pytest.mark.parametrize("kind", ["httpx-asyncio", "httpx2-trio"])
+def test_pings_that_come_faster_than_a_busy_loop_turns(provide, connect, tls):
+    async def hog():
+        while True:
+            time.sleep(0.01)
+            await anyio.sleep(0)
+
+    client = connect(stall_timeout=LIMIT)
+    busy = client.portal.start_task_soon(hog)
+    try:
+        future = client.start(provide("comment_pings", interval=0.01, tls=tls).url)
+        assert isinstance(future.exception(15), StreamStalled)
+    finally:
+        busy.cancel()

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -142,3 +143,14 @@ def test_each_chunk_is_handed_on_before_the_next_is_sent(serve, client, tls):
         peer.finish()
 
     assert client.fetch(serve(handle, tls=tls).url, on_chunk=received.put).chunks == parts
+
+
+@posix_only
+@pytest.mark.parametrize("kind", ["httpx-sync"])
+def test_a_slow_upload_where_the_kernel_tells_nothing(serve, connect, stack):
+    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "socket")
+    listener = socket.create_server(path, family=socket.AF_UNIX)
+    url = serve(reads_slowly(8192, 0.07), listener=listener).url
+    small_buffer = [(socket.SOL_SOCKET, socket.SO_SNDBUF, 8192)]
+    client = connect(uds=path, socket_options=small_buffer, stall_timeout=LIMIT)
+    assert client.fetch(url, content=bytes(200_000)).body == b"200000"

@@ -7,10 +7,12 @@ from support.checks import linux_only
 from support.clients import eventually
 
 from httpx_liveness import CallDeadlineExceeded, _clock
+from httpx_liveness._supervision.supervisor import supervisor
 
 
 @pytest.fixture
 def sleep(monkeypatch):
+    eventually(lambda: not supervisor.thread.is_running)  # It remembers the last test's clock.
     slept, real = [], _clock.with_sleep
     monkeypatch.setattr(_clock, "with_sleep", lambda: real() + sum(slept))
     return slept.append

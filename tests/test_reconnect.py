@@ -1,9 +1,11 @@
+import anyio
 import pytest
 from support.bodies import DONE, PING, in_turn, repeats, sends, silent, token
 from support.checks import ends_at
 from support.clients import eventually
 
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
+from httpx_liveness._supervision.call import Call
 
 ANSWER = token() + DONE
 HEALTHY = sends(ANSWER, headers={"X-Attempt": "second"})
@@ -138,3 +140,16 @@ def test_an_abort_ends_whichever_attempt_is_running(provide, connect):
     assert client.transport.abort_all() == 1
     assert isinstance(future.exception(5), CallAborted)
     assert len(provider.requests) == 2
+
+
+@pytest.mark.parametrize("kind", ["httpx-asyncio", "httpx2-trio"])
+def test_a_cancellation_between_two_attempts_ends_the_call(provide, connect, monkeypatch):
+    client, real = connect(reconnects=1), Call.reconnect
+
+    async def main():
+        with anyio.CancelScope() as scope:
+            monkeypatch.setattr(Call, "reconnect", lambda *args: scope.cancel() or real(*args))
+            await client.client.post(provide("disconnect").url)
+
+    client.portal.call(main)
+    assert (client.transport.calls(), client.transport.status().state) == ([], "closed")

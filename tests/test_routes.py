@@ -259,3 +259,21 @@ def test_the_constants_of_other_platforms(platform, expected):
 
     SocketOptions(TCPKeepalive(), (), platform).apply(recorder := Recorder(), tcp=True)
     assert recorder == expected
+
+
+def test_small_reads_from_such_a_socket_after_an_upgrade(serve, make_client, authority):
+    def upgrade(peer):
+        peer.sock.sendall(b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n")
+        peer.sock.recv(1)
+        peer.sock.sendall(b"abcd")
+        peer.pause()
+
+    client = make_client(verify=authority.client(Pinning))
+    url, headers = (
+        serve(upgrade, tls=authority.server()).url,
+        {"Connection": "upgrade", "Upgrade": "x"},
+    )
+    stream = client.open(url, "GET", headers=headers)
+    wire = stream.response.extensions["network_stream"]
+    wire.write(b"?")
+    assert (wire.read(2, 5), wire.read(2, 5)) == (b"ab", b"cd")

@@ -194,6 +194,8 @@ def test_the_ceiling_spans_the_redirects_of_a_plain_client(serve, make_client):
 def test_an_unfollowed_redirect_binds_no_later_call(serve, make_client):
     client = make_client(max_call_seconds=0.5)
     url = serve(sends(status=307, headers={"Location": "/"})).url
-    client.fetch(url)
+    request = client.fetch(url).request
+    time.sleep(0.6)
+    assert client.client.send(request).status_code == 307
     time.sleep(0.6)
     assert client.fetch(url).status_code == 307

@@ -58,6 +58,8 @@ class GuardedSocket:
         sock.setblocking(False)
         self.raw = sock
         self._lock = threading.RLock()
+        self.unblocked_at = -math.inf
+        """When a write that had to wait could last go on."""
         self._users = 0
         self._closed = False
         self._wait: tuple[bool, float] | None = None
@@ -121,7 +123,8 @@ class GuardedSocket:
         self._enter()
         try:
             while True:
-                self._await(False, timeout)
+                if not (isinstance(self.raw, ssl.SSLSocket) and self.raw.pending()):
+                    self._await(False, timeout)
                 try:
                     return self.raw.recv(size)
                 except _WOULD_BLOCK:
@@ -138,6 +141,7 @@ class GuardedSocket:
                     view = view[self.raw.send(view) :]
                 except _WOULD_BLOCK:
                     self._await(True, timeout)
+                    self.unblocked_at = _clock.awake()
         finally:
             self._leave()
 

@@ -42,7 +42,7 @@ class Loop(ABC):
 
     @abstractmethod
     def cancel_scope(self) -> Any:
-        """A context manager with a `cancel()` whose cancellation alone it absorbs."""
+        """An async context manager with a `cancel()` whose cancellation alone it absorbs."""
 
     @abstractmethod
     def event(self) -> Any: ...
@@ -73,7 +73,7 @@ class _Asyncio(Loop):
         return self._asyncio.current_task()
 
     def cancel_scope(self) -> _AsyncioCancelScope:
-        return _AsyncioCancelScope(self.current_task(), self._asyncio.CancelledError)
+        return _AsyncioCancelScope(self._asyncio)
 
     def event(self) -> Any:
         return self._asyncio.Event()
@@ -90,9 +90,9 @@ class _Asyncio(Loop):
 class _AsyncioCancelScope:
     _MESSAGE = "cancelled by httpx_liveness"
 
-    def __init__(self, task: Any, cancelled_error: type[BaseException]) -> None:
-        self._task = task
-        self._cancelled_error = cancelled_error
+    def __init__(self, asyncio: Any) -> None:
+        self._asyncio = asyncio
+        self._task = task = asyncio.current_task()
         self._cancel_called = False
         self._counts = hasattr(task, "uncancel")  # From Python 3.11.
         self._cancels_before = task.cancelling() if self._counts else 0
@@ -102,10 +102,10 @@ class _AsyncioCancelScope:
             self._cancel_called = True
             self._task.cancel(self._MESSAGE)
 
-    def __enter__(self) -> _AsyncioCancelScope:
+    async def __aenter__(self) -> _AsyncioCancelScope:
         return self
 
-    def __exit__(
+    async def __aexit__(
         self,
         kind: type[BaseException] | None,
         error: BaseException | None,
@@ -114,11 +114,29 @@ class _AsyncioCancelScope:
         task, self._task = self._task, None
         if not self._cancel_called:
             return False
-        if self._counts:
-            only_ours = task.uncancel() <= self._cancels_before
-        else:
-            only_ours = error is not None and error.args == (self._MESSAGE,)
-        return bool(only_ours) and isinstance(error, self._cancelled_error)
+        is_cancelled = isinstance(error, self._asyncio.CancelledError)
+        is_ours = is_cancelled and error is not None and error.args == (self._MESSAGE,)
+        if not self._counts:
+            return is_ours
+        if task.uncancel() <= self._cancels_before:
+            return is_cancelled
+        if is_ours:
+            # The caller's cancellation was merged into ours, so ours must go on in its place.
+            # Unless it was anyio's: anyio knows only its own, and sends it again within a turn.
+            for _ in range(2):
+                await self._asyncio.sleep(0)
+        return False
+
+
+class _TrioCancelScope:
+    def __init__(self, scope: Any) -> None:
+        self._scope = scope
+
+    async def __aenter__(self) -> Any:
+        return self._scope.__enter__()
+
+    async def __aexit__(self, *exc_info: object) -> Any:
+        return self._scope.__exit__(*exc_info)
 
 
 class _Trio(Loop):
@@ -142,7 +160,7 @@ class _Trio(Loop):
         return self._trio.lowlevel.current_task()
 
     def cancel_scope(self) -> Any:
-        return self._trio.CancelScope()
+        return _TrioCancelScope(self._trio.CancelScope())
 
     def event(self) -> Any:
         return self._trio.Event()

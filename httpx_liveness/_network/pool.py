@@ -166,8 +166,8 @@ class Pool:
 
     def _cut_all(self) -> list[Wire]:
         with self._lock:
+            wires = list(self._wires)  # First: the list may be all that keeps an idle one alive.
             self._idle.clear()
-            wires = list(self._wires)
         for wire in wires:
             wire.cut()
         return wires

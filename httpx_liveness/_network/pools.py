@@ -64,7 +64,7 @@ class AsyncPool(Pool):
 
         # Up to the headers there may be no socket to shut down: in the queue, in a lookup or a
         # connect, or in the caller's own upload iterator. Reads of the body need no scope.
-        with loop.cancel_scope() as scope:
+        async with loop.cancel_scope() as scope:
             lease.wake = lambda: loop.call_soon(on_change)
             try:
                 if not self._claim(lease):

@@ -48,6 +48,10 @@ class SyncWire(Wire):
     def tcp_info(self) -> TCPInfo | None:
         return self._socket.tcp_info() if self._socket else None
 
+    @property
+    def unblocked_at(self) -> float:
+        return self._socket.unblocked_at if self._socket else -math.inf
+
     def _new_pause(self) -> threading.Event:
         """An event that a cut sets."""
         with self._lock:

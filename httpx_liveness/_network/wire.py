@@ -5,6 +5,7 @@ It tells the call that holds it what moves, and any thread can cut it.
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -55,6 +56,11 @@ class Wire(ABC):
 
     @abstractmethod
     def tcp_info(self) -> TCPInfo | None: ...
+
+    @property
+    def unblocked_at(self) -> float:
+        """When a write was last seen to move within a piece."""
+        return -math.inf
 
     def _heard(self, data: bytes) -> bytes:
         if not data and self.is_cut:  # On a close-delimited body, EOF would pass for the end.

@@ -45,7 +45,8 @@ class Halted(Exception):
 
 
 class Listener(Protocol):
-    """Called under the call's lock, so in order. It must not block or run user code."""
+    """Called under the call's lock, so in order. It must run no user code and wait for no lock:
+    a signal handler may be aborting the call from a thread that holds one."""
 
     def __call__(self, kind: EventType, call: Call, detail: str | None, /) -> None: ...
 
@@ -212,8 +213,10 @@ class Call:
     def give_up(self, verdict: Verdict | None = None) -> None:
         """End a call that nobody is reading. With the whole answer delivered, it is complete."""
         self.settle()
-        if self.bytes_received == self.expected_bytes or (self.meter and self.meter.answered):
+        if self.bytes_received == self.expected_bytes:
             verdict = verdicts.COMPLETED
+        elif self.meter and self.meter.answered:
+            verdict = verdicts.ANSWERED
         self.end(verdict or verdicts.CLOSED)
 
     def _record(self, verdict: Verdict) -> None:

@@ -16,7 +16,7 @@ from functools import partial
 from math import inf
 
 from .. import _clock
-from .._process import reset_after_fork, start_thread
+from .._process import OnDemandThread, reset_after_fork, start_thread
 from .call import Call
 from .watch import Watch
 
@@ -37,7 +37,8 @@ class Supervisor:
         inherited, self._watches = self._watches, {}
         self._lock = threading.RLock()
         self._inbox: queue.SimpleQueue[Watch | Call] = queue.SimpleQueue()
-        self._running = False
+        self.thread = OnDemandThread("supervisor", self._run, lambda: bool(self._watches))
+        self._asleep = _time_asleep()
         self._next_scan = -inf
         self._last_end = -inf
         for watch in inherited.values():
@@ -45,12 +46,13 @@ class Supervisor:
 
     def add(self, watch: Watch, due: float) -> bool:
         """False if there is no thread to be had, and so nobody to keep the call's limits."""
-        with self._lock:
-            self._watches[watch.call.id] = watch
-            self.look_by(watch, due)
-            if not self._running:
-                self._running = start_thread("supervisor", self._run)
-            return self._running
+        if not self.thread.is_running:
+            self._asleep = _time_asleep()
+        watch.due = due
+        self._watches[watch.call.id] = watch
+        if due < self._next_scan:
+            self._inbox.put(watch)
+        return self.thread.ensure()
 
     def remove(self, call: Call) -> None:
         self._last_end = _clock.awake()
@@ -78,20 +80,18 @@ class Supervisor:
     def _run(self) -> None:
         soon: list[tuple[float, int, Watch]] = []
         order = itertools.count()
-        asleep = _clock.with_sleep() - _clock.awake()
         while True:
             now = _clock.awake()
             if now >= self._next_scan or not self._watches:
-                with self._lock:
-                    idle = not self._watches
-                    if idle and now - self._last_end >= _LINGER:
-                        self._running, self._next_scan = False, -inf
-                        self._inbox = queue.SimpleQueue()
-                        return
-                    self._next_scan = self._last_end + _LINGER if idle else now + _SCAN_INTERVAL
-                was_asleep, asleep = asleep, _clock.with_sleep() - _clock.awake()
+                idle = not self._watches
+                if idle and now - self._last_end >= _LINGER:
+                    self._next_scan = -inf
+                    return
+                # A new call registers and then reads this, so it is in the scan or in the inbox.
+                self._next_scan = self._last_end + _LINGER if idle else now + _SCAN_INTERVAL
+                was_asleep, self._asleep = self._asleep, _time_asleep()
                 watches = self.watches()
-                if asleep - was_asleep > _SHORTEST_SLEEP:
+                if self._asleep - was_asleep > _SHORTEST_SLEEP:
                     for watch in watches:
                         watch.slept = True
                         watch.wake()
@@ -144,6 +144,10 @@ class Supervisor:
         finally:
             watch.examining = False
             self.look_by(watch, _clock.awake() + _SCAN_INTERVAL if due is None else due)
+
+
+def _time_asleep() -> float:
+    return _clock.with_sleep() - _clock.awake()
 
 
 supervisor = Supervisor()

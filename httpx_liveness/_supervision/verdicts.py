@@ -12,9 +12,13 @@ class Verdict(NamedTuple):
     outcome: Outcome
     message: str | None = None
     """Set if it was we who ended the call against its owner's expectation."""
+    is_whole: bool = False
+    """Whether a reader may be shown a clean end of the body."""
 
 
-COMPLETED = Verdict("completed")
+COMPLETED = Verdict("completed", is_whole=True)
+ANSWERED = Verdict("completed")
+"""Closed after the answer's last frame, though more of the body may have been on its way."""
 CLOSED = Verdict("closed")
 FAILED = Verdict("failed")
 
@@ -43,8 +47,8 @@ def connection_lost(host: str) -> Verdict:
 def unreachable(host: str, silent: float, failures: float) -> Verdict:
     return Verdict(
         "provider_unreachable",
-        f"no byte from {host} for {seconds(silent)}, and no response to {failures:g} probes in a "
-        f"row (probe_failures={failures:g})",
+        f"no byte from {host} for {seconds(silent)}, and no response to the probes "
+        f"(probe_failures={failures:g})",
     )
 
 

@@ -10,16 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 
-from .._network.keepalive import TCPInfo
 from .._network.wire import Wire
 from .._text import seconds
 from . import verdicts
 from .call import Call
 from .probes import ProbeTally
+from .suspicion import Suspicion
 
 _SOON = 0.005
-_FLOOD_BYTES = 256 * 1024
-"""A reader that never runs dry has caught up once it has read this much without progress."""
 
 
 class Watch:
@@ -46,7 +44,7 @@ class Watch:
         self._probes = probes
         self._next_beat = now + call.limits.heartbeat_interval
         self._progress_at_beat = call.moved
-        self._suspicion: tuple[float, Wire, int] | None = None
+        self._suspicion: Suspicion | None = None
         self._had_backlog = False
 
     def first_due(self, now: float, now_with_sleep: float) -> float:
@@ -111,8 +109,9 @@ class Watch:
         probe_due, unreachable = self._check_probes(now)
 
         if wire and (stall_due <= now or unreachable):
-            # The second look. Bytes may be waiting for a blocked loop or a stopped process.
-            lag = now - min(now, self._caught_up_at(now, wire))
+            if self._suspicion is None or self._suspicion.wire is not wire:
+                self._suspicion = Suspicion(wire, now)
+            lag = now - min(now, self._suspicion.caught_up_at(now, self._stall_limit(), self.wake))
             if not settle():
                 return None
             overdue = self._idle(now) - self._stall_limit()
@@ -124,8 +123,7 @@ class Watch:
             elif self._probes and now - lag >= self._probes.exhausted_at(call):
                 silent, failures = now - call.heard_at, call.limits.probe_failures
                 call.end(verdicts.unreachable(call.subject.host, silent, failures))
-            assert self._suspicion is not None
-            stall_due = now + min(0.5, max(_SOON, (now - self._suspicion[0]) / 4))
+            stall_due = now + min(0.5, max(_SOON, (now - self._suspicion.since) / 4))
         else:
             self._suspicion = None
             if not call.stopwatch.running or stall_due <= now:
@@ -153,16 +151,6 @@ class Watch:
             return call.limits.stall
         return call.limits.first_progress
 
-    def _caught_up_at(self, now: float, wire: Wire) -> float:
-        """The last time by which the owner is known to have read all that had arrived."""
-        if self._suspicion is None or self._suspicion[1] is not wire:
-            self._suspicion = (now, wire, wire.bytes_read)
-        since, _, bytes_then = self._suspicion
-        if wire.bytes_read - bytes_then >= _FLOOD_BYTES:
-            self._suspicion = (now, wire, wire.bytes_read)
-            return since
-        return wire.starved_at(self.wake)
-
     def _stall_verdict(self, now: float) -> verdicts.Verdict:
         call = self.call
         setting = "stall_timeout"
@@ -185,23 +173,26 @@ class Watch:
         TCP_USER_TIMEOUT would do it, but also drops a live server that is slow to read.
         """
         call, budget = self.call, self._keepalive_budget
-        info = wire.tcp_info() if wire and call.phase not in ("queued", "connecting") else None
-        if wire is None or info is None:
+        if wire is None or call.phase in ("queued", "connecting"):
             return now + budget / 2
-        self._follow_upload(now, info, wire.is_http2)
+        self._upload_moved_at(wire.unblocked_at, now)
+        info = wire.tcp_info()
+        if info is None:
+            return now + budget / 2
+        # Megabytes fit in the kernel's buffer, and leave it without any write returning. But on
+        # HTTP/2, the last thing sent may only be the answer to a ping.
+        if not info.unanswered and (not wire.is_http2 or info.backlog or self._had_backlog):
+            self._upload_moved_at(now - info.since_sent, now)
+        self._had_backlog = info.backlog
         left = budget - info.since_heard
         if left <= 0 and info.unanswered:
             call.peer_vanished()
         return now + max(left, 0.25)
 
-    def _follow_upload(self, now: float, info: TCPInfo, is_http2: bool) -> None:
-        """Megabytes fit in the kernel's buffer, and leave it without any write returning."""
-        call, sent_at = self.call, now - info.since_sent
-        # On HTTP/2, the last thing sent may only be the answer to a ping.
-        is_upload = not is_http2 or info.backlog or self._had_backlog
-        self._had_backlog = info.backlog
-        if is_upload and sent_at > call.moved[0] and not (info.unanswered or call.has_progressed):
-            call.moved = (sent_at, max(call.moved[1], call.stopwatch.read(now) - info.since_sent))
+    def _upload_moved_at(self, time: float, now: float) -> None:
+        call = self.call
+        if time > call.moved[0] and not call.has_progressed:
+            call.moved = (time, max(call.moved[1], call.stopwatch.read(now) - (now - time)))
 
     def _check_probes(self, now: float) -> tuple[float, bool]:
         """When to look again, and whether the probes say that the provider is gone."""

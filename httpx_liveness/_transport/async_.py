@@ -10,6 +10,7 @@ from .._network.async_wire import AsyncWire
 from .._network.loops import running_loop
 from .._network.pool import Lease
 from .._network.pools import AsyncPool
+from .._supervision import verdicts
 from .._supervision.call import Halted
 from .._supervision.supervisor import supervisor
 from .base import TransportBase
@@ -63,7 +64,11 @@ async def _recover(exchange: Exchange, error: BaseException) -> bool:
     try:
         return exchange.recover(error)
     finally:
-        await _close_cut_wire(lease)
+        try:
+            await _close_cut_wire(lease)
+        except BaseException:  # Cancelled between two attempts.
+            exchange.call.end(verdicts.CLOSED)
+            raise
 
 
 async def _close_cut_wire(lease: Lease | None) -> None:

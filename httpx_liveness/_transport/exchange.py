@@ -241,7 +241,7 @@ class Exchange:
         if call.end(failure if isinstance(failure, Verdict) else verdicts.FAILED):
             if isinstance(failure, BaseException):
                 raise self.library.error(failure, self._shared.library)
-        elif call.verdict is verdicts.COMPLETED:
+        elif call.verdict and call.verdict.is_whole:
             return False
         raise self._error() from None
 
@@ -261,9 +261,9 @@ class Exchange:
     def _error(self) -> Exception:
         call = self.call
         assert call.verdict is not None
-        outcome, message = call.verdict
+        outcome, message, _ = call.verdict
         if message is None:  # The caller closed the response, and somebody read on.
-            outcome, message = verdicts.aborted(call.subject.host, "its response was closed")
+            outcome, message, _ = verdicts.aborted(call.subject.host, "its response was closed")
         error: Any
         if outcome == "failed":
             error = self.library.module.ConnectTimeout(message)

@@ -23,7 +23,8 @@ class Chain:
     """Of the first request, before any redirect."""
     retry_count: int
     timeouts: object
-    """The last request's timeout dict. A redirect carries the same object."""
+    """The last request's timeout dict. A redirect is another request with the same object."""
+    request: weakref.ref[Any]
     last: Call | None = None
     has_stalled: bool = False
     attempt: int = 1
@@ -52,14 +53,18 @@ class Chains:
         chain = self._by_sender.get(sender)
         last = chain and chain.last
         if chain and last and (last.ended_at is None or now - last.ended_at[1] <= _WINDOW):
-            is_hop = timeouts is not None and timeouts is chain.timeouts
+            is_hop = (
+                bool(timeouts) and timeouts is chain.timeouts and request is not chain.request()
+            )
             if is_hop and last.status_code in _REDIRECTS and retry_count == chain.retry_count:
-                chain.attempt = last.attempt
+                chain.attempt, chain.request = last.attempt, weakref.ref(request)
                 return chain
             if retry_count == chain.retry_count + 1 and _identity(request, body) == chain.identity:
                 chain.retry_count, chain.timeouts = retry_count, timeouts
                 chain.attempt = last.attempt + 1
                 return chain
         identity = None if count is None else _identity(request, body)
-        chain = self._by_sender[sender] = Chain(identity, retry_count, timeouts)
+        chain = self._by_sender[sender] = Chain(
+            identity, retry_count, timeouts, weakref.ref(request)
+        )
         return chain

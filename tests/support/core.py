@@ -18,6 +18,7 @@ class FakeWire:
     """Stands for the lease, its pool and its wire."""
 
     is_http2 = False
+    unblocked_at = -1.0
 
     def __init__(self, clock):
         self.pool = self.wire = self
