@@ -37,7 +37,7 @@ def is_local(host: str) -> bool:
 class Limits:
     __slots__ = (
         "_explicit",
-        "_is_get",
+        "_is_subscription",
         "breaker_cooldown",
         "breaker_threshold",
         "ceiling",
@@ -59,13 +59,14 @@ class Limits:
         *,
         local: bool = False,
         wants_stream: bool = True,
-        is_get: bool = False,
+        is_subscription: bool = False,
         client_connect: bool = False,
     ) -> None:
-        """`client_connect` says that the client brings a connect timeout that somebody chose."""
+        """`is_subscription` covers downloads too. `client_connect` says that the client brings a
+        connect timeout that somebody chose."""
         get: Callable[..., Any] = explicit.get
         self._explicit = explicit
-        self._is_get = is_get
+        self._is_subscription = is_subscription
         self.stall: float = get("stall_timeout", 1800.0 if local else 600.0)
         self.first_progress: float = get("first_progress_timeout", self.stall)
         self.connect: float = get("connect_timeout", inf if client_connect else 30.0)
@@ -98,8 +99,8 @@ class Limits:
         return name if name in self._explicit else "stall_timeout"
 
     def headers_arrived(self, announce_sse: bool) -> None:
-        """A GET is a download or a subscription, not a model call: lift its defaults."""
-        if not self._is_get:
+        """A download or a subscription is not a model call: lift its defaults."""
+        if not self._is_subscription:
             return
         self.ceiling = self._explicit.get("max_call_seconds", inf)
         if announce_sse:

@@ -166,7 +166,7 @@ def test_a_call_without_a_stream_may_be_silent_up_to_its_ceiling():
 
 
 @pytest.mark.parametrize(
-    ("settings", "is_get", "sse", "expected"),
+    ("settings", "is_subscription", "sse", "expected"),
     [
         ({}, True, False, (600, 600, inf)),
         ({}, True, True, (inf, inf, inf)),
@@ -174,8 +174,8 @@ def test_a_call_without_a_stream_may_be_silent_up_to_its_ceiling():
         ({}, False, True, (600, inf, 1800)),
     ],
 )
-def test_a_get_loses_its_defaults_at_the_headers(settings, is_get, sse, expected):
-    limits = Limits(settings, wants_stream=False, is_get=is_get)
+def test_a_get_loses_its_defaults_at_the_headers(settings, is_subscription, sse, expected):
+    limits = Limits(settings, wants_stream=False, is_subscription=is_subscription)
     limits.headers_arrived(sse)
     assert (limits.stall, limits.first_progress, limits.ceiling) == expected
 

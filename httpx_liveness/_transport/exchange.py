@@ -67,7 +67,9 @@ class Exchange:
             wants_stream=wants_stream
             or SSE.encode() in headers.get(b"accept", b"").lower()
             or "alt=sse" in query.lower().split("&"),
-            is_get=request.method == "GET",
+            # Since its 2026-07-28 revision, MCP listens for notifications with a POST.
+            is_subscription=request.method == "GET"
+            or headers.get(b"mcp-method") == b"subscriptions/listen",
             client_connect=self._timeouts.get("connect") is not None,
         )
         if body is None:

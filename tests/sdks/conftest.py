@@ -1,0 +1,60 @@
+import os
+import socket
+
+import pytest
+from support.clients import transport_class
+from support.docs import examples
+
+import httpx_liveness
+import httpx_liveness.httpx2
+
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Otherwise importing it fetches a file.
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    real = socket.getaddrinfo
+
+    def getaddrinfo(host, *args, **kwargs):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            raise socket.gaierror(socket.EAI_NONAME, f"the tests do not look up {host}")
+        return real(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+
+
+@pytest.fixture
+def recipe(monkeypatch):
+    """Runs a block of docs/sdks.md, with our transports, or with stock ones in their place."""
+    classes = {
+        (library, is_async, is_stock): transport_class(library, is_async, is_stock)
+        for library in ("httpx", "httpx2")
+        for is_async in (False, True)
+        for is_stock in (False, True)
+    }
+
+    def run(heading, url, is_stock=False, **settings):
+        for name in ("OPENAI", "ANTHROPIC", "GROQ", "GEMINI"):
+            monkeypatch.setenv(f"{name}_API_KEY", f"key for {url} {is_stock}")
+        for name in (
+            "ANTHROPIC_BASE_URL",
+            "GROQ_BASE_URL",
+            "OLLAMA_HOST",
+            "GOOGLE_GEMINI_BASE_URL",
+        ):
+            monkeypatch.setenv(name, url)
+        monkeypatch.setenv("OPENAI_BASE_URL", url + "/v1")
+        made = []
+        for library, module in (("httpx", httpx_liveness), ("httpx2", httpx_liveness.httpx2)):
+            for is_async, name in enumerate(("LivenessTransport", "AsyncLivenessTransport")):
+
+                def make(kind=classes[library, is_async, is_stock]):
+                    made.append(kind(verify=False, **({} if is_stock else settings)))
+                    return made[-1]
+
+                monkeypatch.setattr(module, name, make)
+        names = {"transports": made}
+        exec(dict(examples("docs/sdks.md"))[heading], names)
+        return names
+
+    return run
