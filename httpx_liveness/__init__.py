@@ -3,6 +3,7 @@
 The transports here are httpx's. Those for httpx2 are in `httpx_liveness.httpx2`.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from ._errors import (
@@ -19,7 +20,6 @@ from ._network.keepalive import TCPKeepalive
 from ._progress.rules import Frame
 from ._settings import Settings
 from ._status import CallStatus, Event
-from ._supervision.scope import Scope, scope
 
 __all__ = [
     "AsyncLivenessTransport",
@@ -43,14 +43,19 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ._httpx import AsyncLivenessTransport, LivenessTransport
+    from ._supervision.scope import Scope, scope
 else:
+    # A program on httpx2 should not load httpx, and one that only catches errors needs no core.
+    _ON_FIRST_USE = {
+        "AsyncLivenessTransport": "._httpx",
+        "LivenessTransport": "._httpx",
+        "Scope": "._supervision.scope",
+        "scope": "._supervision.scope",
+    }
 
     def __getattr__(name):
-        # Not at import: a program on httpx2 should not load httpx, and may yet alias it.
-        if name in ("LivenessTransport", "AsyncLivenessTransport"):
-            from . import _httpx
-
-            return getattr(_httpx, name)
+        if name in _ON_FIRST_USE:
+            return getattr(importlib.import_module(_ON_FIRST_USE[name], __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

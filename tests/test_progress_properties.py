@@ -72,7 +72,7 @@ def test_what_it_holds_is_bounded(media, start, unit):
     for part in (start, *[chunk] * 8):
         meter.add(1, part)
     framer = meter._judge and meter._judge.framer
-    held = [meter._start, *(part for _, part in meter._tail)]
+    held = [meter._start, *meter._tail[1::2]]
     held += [v for v in (vars(framer).values() if framer else ()) if hasattr(v, "__len__")]
     assert sum(map(len, held)) < 600_000
 

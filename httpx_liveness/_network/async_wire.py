@@ -160,6 +160,8 @@ class AsyncWire(Wire):
         return self
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._has_written:
+            self._about_to_read()
         stream = self._begin("ReadError")
         try:
             data = await stream.read(max_bytes, self._timeout(timeout))

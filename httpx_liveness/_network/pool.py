@@ -38,9 +38,17 @@ class Connection:
 class Lease:
     """One attempt's claim on the pool: first a place in the queue, then a connection."""
 
-    __slots__ = ("connection", "fresh", "granted", "pool", "released", "route", "wake", "watcher")
-
-    def __init__(self, pool: Pool, route: Route, watcher: Watcher, *, fresh: bool = False) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        route: Route,
+        watcher: Watcher,
+        *,
+        trace: object = None,
+        fresh: bool = False,
+    ) -> None:
+        """`trace` is an httpcore callback through which the watcher follows a new connection."""
+        self.trace = trace
         self.pool = pool
         self.route = route
         self.watcher: Watcher | None = watcher
@@ -87,12 +95,13 @@ class Pool:
             return lease.granted or lease.released
 
     def _checkout(
-        self, lease: Lease, origin: Any, place: object, new_wire: Callable[[], Wire]
+        self, lease: Lease, request: Any, place: object, new_wire: Callable[[], Wire]
     ) -> Connection:
         """Give the lease a connection, in place of any that turned out to be unusable.
 
         `place` is the event loop, if any. A connection cannot move to another.
         """
+        origin = request.url.origin
         key = (origin.scheme, origin.host, origin.port, place)
         while True:
             with self._lock:
@@ -113,7 +122,13 @@ class Pool:
             for other in unusable:
                 _discard(other)
             if is_new or not connection.core.has_expired():
-                return connection
+                break
+        # Tracing costs a small request 5%, and a reused HTTP/1.1 connection can do without.
+        if is_new or connection.wire.is_http2:
+            request.extensions["trace"] = lease.trace
+        elif watcher := lease.watcher:
+            watcher.enter("sending")
+        return connection
 
     def _take_idle(self, key: object) -> Connection | None:
         for index in reversed(range(len(self._idle))):
@@ -144,7 +159,7 @@ class Pool:
                     self._idle.append(connection)
                     connection, surplus = None, self._take_surplus()
             to_wake = [lease.wake]
-            lease.wake = lease.watcher = None
+            lease.wake = lease.watcher = lease.trace = None
             while self._queue and len(self._holders) < self._max:
                 waiter = self._queue.popitem(last=False)[0]
                 self._holders.add(waiter)

@@ -30,7 +30,7 @@ class SyncPool(Pool):
                 woken.wait(None if timeout is None else min(timeout, threading.TIMEOUT_MAX))
         while True:
             connection = self._checkout(
-                lease, request.url.origin, None, lambda: SyncWire(httpcore, self._options)
+                lease, request, None, lambda: SyncWire(httpcore, self._options)
             )
             try:
                 return connection.core.handle_request(request)
@@ -71,7 +71,7 @@ class AsyncPool(Pool):
                     granted = loop.event()
                     await loop.wait(granted, request.extensions["timeout"].get("pool"))
                 while True:
-                    connection = self._checkout(lease, request.url.origin, loop.key, new_wire)
+                    connection = self._checkout(lease, request, loop.key, new_wire)
                     cast(AsyncWire, connection.wire).loop = loop
                     try:
                         return await connection.core.handle_async_request(request)

@@ -162,6 +162,8 @@ class SyncWire(Wire):
         return self
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._has_written:
+            self._about_to_read()
         try:
             data = self._channel.recv(max_bytes, self._timeout(timeout))
             # Before Python 3.13, an `SSLSocket` reports the kernel's timeout as EOF.
@@ -172,6 +174,8 @@ class SyncWire(Wire):
         return self._heard(data)
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        if not buffer:
+            return
         try:
             for piece in self._pieces(buffer):
                 self._channel.send(piece, self._timeout(timeout))

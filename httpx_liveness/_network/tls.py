@@ -15,6 +15,7 @@ from typing import Protocol
 from .. import _clock
 
 _RECORD = 16 * 1024
+_RECORDS_A_SEND = 16
 _READ_SIZE = 64 * 1024
 
 
@@ -100,11 +101,11 @@ class TLSChannel:
                     records = [self._outgoing.read()]
                     # A record at a time, since a BIO never shrinks again.
                     with contextlib.suppress(ssl.SSLWantReadError):
-                        while view:
+                        while view and len(records) <= _RECORDS_A_SEND:
                             view = view[self.ssl_object.write(view[:_RECORD]) :]
                             records.append(self._outgoing.read())
                 self._below.send(b"".join(records), timeout)
-                if view and not self._outgoing.pending:  # The peer began to renegotiate.
+                if view and len(records) == 1 and not self._outgoing.pending:  # Renegotiation.
                     self._fill(timeout)
 
     def is_readable(self) -> bool:

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from .. import _clock
+from .._status import Phase
 from .keepalive import SocketOptions, TCPInfo, peer_given_up
 
-_WRITE_PIECE = 256 * 1024  # An upload is seen to move each time that a piece has gone.
+_WRITE_PIECE = 1024 * 1024  # An upload is seen to move each time that a piece has gone.
 _HTTP2_DATA_AND_HEADERS = (b"\x00", b"\x01")
 
 
@@ -22,7 +23,11 @@ class Watcher(Protocol):
     @property
     def connecting(self) -> bool: ...
 
-    def upload_moved(self, size: int) -> None: ...
+    def enter(self, phase: Phase) -> None: ...
+
+    def upload_moved(self) -> None: ...
+
+    def request_sent(self) -> None: ...
 
     def peer_vanished(self) -> None: ...
 
@@ -37,6 +42,7 @@ class Wire(ABC):
         self.bytes_read = 0
         self._httpcore = httpcore
         self._lock = threading.RLock()
+        self._has_written = False
         self._connect_timeout: float | None = None
 
     @abstractmethod
@@ -62,6 +68,12 @@ class Wire(ABC):
         """When a write was last seen to move within a piece."""
         return -math.inf
 
+    def _about_to_read(self) -> None:
+        """HTTP/1.1 reads only once the request is out. HTTP/2 also reads to learn its window."""
+        watcher, self._has_written = self.watcher, False
+        if watcher and not self.is_http2:
+            watcher.request_sent()
+
     def _heard(self, data: bytes) -> bytes:
         if not data and self.is_cut:  # On a close-delimited body, EOF would pass for the end.
             raise self._httpcore.ReadError("The connection was closed")
@@ -69,18 +81,15 @@ class Wire(ABC):
         self.bytes_read += len(data)
         return data
 
-    def _pieces(self, buffer: bytes) -> Iterator[bytes]:
+    def _pieces(self, buffer: bytes) -> Iterator[memoryview]:
         # HTTP/2 also writes answers to the server's pings, and those move nothing.
-        watcher = self.watcher
+        watcher, self._has_written = self.watcher, True
         if self.is_http2 and buffer[3:4] not in _HTTP2_DATA_AND_HEADERS:
             watcher = None
         for start in range(0, len(buffer), _WRITE_PIECE):
-            piece = buffer[start : start + _WRITE_PIECE]
             if watcher:
-                watcher.upload_moved(0)  # Time spent making the piece was not the server's.
-            yield piece
-            if watcher:
-                watcher.upload_moved(len(piece))
+                watcher.upload_moved()
+            yield memoryview(buffer)[start : start + _WRITE_PIECE]
 
     @property
     def _in_handshake(self) -> bool:

@@ -25,9 +25,9 @@ class Framer(ABC):
     def __init__(self) -> None:
         self._line = bytearray()
 
-    def normalised(self, chunks: list[bytes]) -> list[bytes]:
-        """The chunks, one for one, with line ends that `take` knows."""
-        return chunks
+    def join(self, chunks: list[bytes]) -> bytes:
+        """Text for `take`. Each of `chunks` is replaced by what it contributes."""
+        return b"".join(chunks)
 
     def take(self, text: bytes) -> tuple[bytes, int]:
         """The frames that `text` finishes, and how many of its bytes lie after them."""
@@ -101,15 +101,15 @@ class ServerSentEvents(Framer):
         self._data_size = 0
         self._after_cr = False
 
-    def normalised(self, chunks: list[bytes]) -> list[bytes]:
-        if not self._after_cr and b"\r" not in b"".join(chunks):
-            return chunks
-        result = []
-        for chunk in chunks:
+    def join(self, chunks: list[bytes]) -> bytes:
+        text = b"".join(chunks)
+        if not self._after_cr and b"\r" not in text:
+            return text
+        for index, chunk in enumerate(chunks):
             text = chunk.removeprefix(b"\n") if self._after_cr else chunk
             self._after_cr = chunk.endswith(b"\r")
-            result.append(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-        return result
+            chunks[index] = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return b"".join(chunks)
 
     def _end_of_frames(self, text: bytes) -> int:
         return super()._end_of_frames(text) or int(text.startswith(b"\n") and not self._line)

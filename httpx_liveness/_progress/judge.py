@@ -8,7 +8,6 @@ were batched. The price is that a repeat counts once after each such frame.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -35,14 +34,13 @@ class Judge(Generic[Stamp]):
         """Whether the last progress ends an answer in any dialect."""
         self.frames_read = 0
         self._last_frames = last_frames
-        self._last_frame_hint = re.compile("|".join(map(re.escape, last_frames)).encode())
         self._is_progress = is_progress
         self._marks: dict[str, object] = {}
         self._readings: dict[bytes, Reading] = {}
 
     def feed(self, stamps: Sequence[Stamp], chunks: list[bytes]) -> None:
         framer = self.framer
-        chunks = framer.normalised(chunks)
+        block, after = framer.take(framer.join(chunks))
 
         def stamp_at(from_end: int) -> Stamp:
             index = len(chunks) - 1
@@ -51,7 +49,6 @@ class Judge(Generic[Stamp]):
                 index -= 1
             return stamps[index]
 
-        block, after = framer.take(b"".join(chunks))
         if block:
             self._judge(block, lambda from_end: stamp_at(from_end + after))
             self._readings.clear()
@@ -62,18 +59,18 @@ class Judge(Generic[Stamp]):
 
     def _judge(self, block: bytes, stamp_at: Callable[[int], Stamp]) -> None:
         separator = self.framer.separator
-        if self._last_frames and not self.complete and self._last_frame_hint.search(block):
-            suspects = filter(self._last_frame_hint.search, set(block.split(separator)))
-            self.complete = any(
-                name in self._last_frames for raw in suspects for name in self._read(raw).names
-            )
+        if not self.complete:
+            self.complete = self._has_last_frame(block)
 
         # On a healthy stream the newest frame settles it, and the block is never split.
-        newest = block[: -len(separator)].rpartition(separator)[2]
-        if self.first is not None and self._read(newest).progress:
-            frames = (newest + separator).split(separator)
-        else:
-            frames = block.split(separator)
+        start = block.rfind(separator, 0, -len(separator))
+        if start >= 0 and self.first is not None:
+            newest = block[start + len(separator) : -len(separator)]
+            if (reading := self._read(newest)).progress and not newest.endswith(b"\n"):
+                self._marks, self.ends_an_answer = dict(reading.marks), reading.is_last
+                self.last = stamp_at(0)
+                return
+        frames = block.split(separator)
 
         def stamp_of(index: int) -> Stamp:
             return stamp_at(len(separator.join(frames[index + 1 :])))
@@ -87,6 +84,14 @@ class Judge(Generic[Stamp]):
         if index is not None:
             self.ends_an_answer = self._read(frames[index]).is_last
             self.last = stamp_of(index)
+
+    def _has_last_frame(self, block: bytes) -> bool:
+        for name in self._last_frames:
+            if (hint := name.encode()) in block:
+                suspects = (raw for raw in set(block.split(self.framer.separator)) if hint in raw)
+                if any(name in self._read(raw).names for raw in suspects):
+                    return True
+        return False
 
     def _index_of_last_progress(self, frames: list[bytes]) -> int | None:
         found = None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import codecs
 import threading
-from typing import Generic
+from typing import Any, Generic
 
 from . import decoding, rules
 from .framing import Framer, Lines, ServerSentEvents
@@ -22,8 +22,9 @@ _NDJSON = frozenset(
 )
 _SSE_STARTS = (b":", b"data:", b"event:", b"id:", b"retry:")
 
-_TAIL_BYTES = 12 * 1024
-_CHUNK_OVERHEAD = 160  # What a chunk's stamp and its place in the tail weigh.
+_TAIL_BYTES = 16 * 1024
+_LONGEST_TAIL = 64 * 1024
+_CHUNK_OVERHEAD = 150  # What a chunk's stamp and its place in the tail weigh.
 
 # One compressed chunk may cost this much. Past either limit, every byte is progress.
 INFLATED_LIMIT = 16 * 1024 * 1024
@@ -48,8 +49,9 @@ class Meter(Generic[Stamp]):
         self._last_frames = rules.LAST_FRAMES.get(path.rstrip("/").rpartition("/")[2], ())
         self._is_progress = is_progress
         self._judge: Judge[Stamp] | None = None
-        self._tail: list[tuple[Stamp, bytes]] = []
-        self._room = _TAIL_BYTES
+        self._tail: list[Any] = []  # A stamp, its chunk, the next stamp, and so on.
+        self._is_plain_frames = False
+        self._room = self._capacity = _TAIL_BYTES
         self._lock = threading.RLock()
         self._settling = False
         self._start = b""
@@ -62,7 +64,12 @@ class Meter(Generic[Stamp]):
 
     def add(self, stamp: Stamp, chunk: bytes) -> None:
         """Only the reader calls this, and never with an empty chunk."""
-        if self._every_byte_counts:
+        if self._is_plain_frames:  # The hot path: `_add_plain`, without the call.
+            self._tail += stamp, chunk
+            self._room -= len(chunk) + _CHUNK_OVERHEAD
+            if self._room < 0:
+                self._make_room()
+        elif self._every_byte_counts:
             self._count(stamp)
         elif self._inflate is None:
             self._add_plain(stamp, chunk)
@@ -95,11 +102,16 @@ class Meter(Generic[Stamp]):
     def _add_plain(self, stamp: Stamp, text: bytes) -> None:
         if self._judge is None and not (text := self._open(stamp, text)):
             return
-        self._tail.append((stamp, text))
+        self._tail += stamp, text
         self._room -= len(text) + _CHUNK_OVERHEAD
         if self._room < 0:
-            self._room = _TAIL_BYTES
-            self.settle()
+            self._make_room()
+
+    def _make_room(self) -> None:
+        # While nobody else asks, the tail grows, so that a burst is judged less often.
+        capacity = min(2 * self._capacity, _LONGEST_TAIL)
+        self.settle()
+        self._room = self._capacity = capacity
 
     def _open(self, stamp: Stamp, text: bytes) -> bytes:
         """Find out what kind of body this is. Returns the text that is to be framed, if any."""
@@ -125,6 +137,7 @@ class Meter(Generic[Stamp]):
 
     def _frame(self, framer: Framer, text: bytes) -> bytes:
         self._judge = Judge(framer, self._last_frames, self._is_progress)
+        self._is_plain_frames = self._inflate is None
         return text
 
     def settle(self, *, only_if_quick: bool = False) -> bool:
@@ -141,14 +154,15 @@ class Meter(Generic[Stamp]):
             if only_if_quick and (
                 self._is_progress is not None
                 or judge.framer.data_held > _TAIL_BYTES
-                or len(self._tail[-1][1]) > _TAIL_BYTES
+                or len(self._tail[-1]) > _TAIL_BYTES
             ):
                 return False
             self._settling = True
+            self._room = self._capacity = _TAIL_BYTES
             try:
-                stamps, chunks = zip(*self._tail[:count], strict=True)
+                stamps, chunks = self._tail[0:count:2], self._tail[1:count:2]
                 del self._tail[:count]
-                judge.feed(stamps, list(chunks))
+                judge.feed(stamps, chunks)
             finally:
                 self._settling = False
             return True

@@ -32,14 +32,13 @@ class Reporter:
         self._hook_has_raised = False
         self._has_reported = False
 
-    def wants(self, kind: EventType, detail: str | None = None) -> bool:
-        return self._on_event is not None or self._records(kind, detail)
-
-    def _records(self, kind: EventType, detail: str | None) -> bool:
-        return self._ledger is not None or log.is_enabled(kind, detail)
+    @property
+    def shows_times(self) -> bool:
+        """Whether a call that ends well should be judged first, for the times in its last event."""
+        return self._on_event is not None or self._ledger is not None
 
     def report(self, kind: EventType, call: Call, detail: str | None) -> None:
-        records = self._records(kind, detail)
+        records = self._ledger is not None or log.is_enabled(kind, detail)
         if not records and kind == "call_finished":
             _records.forget(call.id)
         if not records and self._on_event is None:

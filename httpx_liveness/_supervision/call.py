@@ -13,6 +13,7 @@ then decides, since only it knows for sure what has reached the caller.
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import threading
@@ -22,6 +23,7 @@ from typing import NamedTuple, Protocol
 from .. import _clock
 from .._limits import Limits
 from .._network.pool import Lease
+from .._process import reset_after_fork
 from .._progress.meter import Meter
 from .._status import CallStatus, EventType, Phase
 from . import verdicts
@@ -51,6 +53,23 @@ class Listener(Protocol):
     def __call__(self, kind: EventType, call: Call, detail: str | None, /) -> None: ...
 
 
+class _Ids:
+    """Unique across the processes that share a ledger."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._numbers = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1)
+
+    def next(self) -> str:
+        return f"{next(self._numbers):016x}"
+
+
+_ids = _Ids()
+
+
 class Call:
     def __init__(
         self,
@@ -62,7 +81,7 @@ class Call:
         ceiling_from: float | None = None,
     ) -> None:
         now = _clock.awake()
-        self.id = os.urandom(8).hex()
+        self.id = _ids.next()
         self.subject = subject
         self.limits = limits
         self.attempt = attempt
@@ -74,7 +93,6 @@ class Call:
         self.stopwatch = Stopwatch(now)
         self.moved: Stamp = (now, 0.0)
         """When the request last moved. Until the first progress, a stall counts from here."""
-        self.bytes_sent = 0
         self.status_code: int | None = None
         self.meter: Meter[Stamp] | None = None
         self.bytes_received = 0
@@ -118,10 +136,13 @@ class Call:
     def connecting(self) -> bool:
         return self.phase == "connecting"
 
-    def upload_moved(self, size: int) -> None:
+    def request_sent(self) -> None:
+        if self.phase == "sending":
+            self.enter("awaiting_headers")
+
+    def upload_moved(self) -> None:
         if self.phase == "sending" and not self.halt:
             self.moved = self.stopwatch.stamp(_clock.awake())
-            self.bytes_sent += size
 
     def peer_vanished(self) -> None:
         self.halt_attempt(verdicts.connection_lost(self.subject.host), self.lease)
@@ -165,7 +186,6 @@ class Call:
             lease, self.lease, self.halt = self.lease, None, None
             self.attempt += 1
             self.reconnects_left -= 1
-            self.bytes_sent = 0
             self.stopwatch.start(_clock.awake())
             self.enter("queued")
             self.emit("call_reconnected", cause)

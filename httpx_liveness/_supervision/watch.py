@@ -206,7 +206,7 @@ class Watch:
         call = self.call
         if self._next_beat <= now:
             progress = call.last_progress
-            moving = call.has_progressed or (call.phase == "sending" and call.bytes_sent > 0)
+            moving = call.has_progressed or call.phase == "sending"
             is_new = moving and progress is not self._progress_at_beat
             self._progress_at_beat = progress
             self._next_beat = now + call.limits.heartbeat_interval

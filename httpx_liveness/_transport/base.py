@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Shared:
     """What the calls of one transport share."""
 

@@ -37,6 +37,8 @@ from .retries import Chain
 if TYPE_CHECKING:
     from .base import Shared
 
+_LISTS = frozenset({b"accept", b"content-encoding"})
+
 logger = logging.getLogger("httpx_liveness")
 
 
@@ -50,6 +52,7 @@ class Exchange:
         self._request = request
         self.library = library = library_of(request)
         url, headers = request.url, _fields(request.headers)
+        name = url.host
         is_bytes = isinstance(request.stream, library.module.ByteStream)
         body = b"".join(request.stream) if is_bytes else None
         model, wants_stream = model_and_stream(body) if body else (None, False)
@@ -62,8 +65,8 @@ class Exchange:
         if (own := request.extensions.get("liveness")) is not None:
             layers.append(check(own, 'extensions["liveness"]'))
         limits = Limits(
-            shared.precedence.explicit(url.host, model, layers),
-            local=shared.is_unix or is_local(url.host),
+            shared.precedence.explicit(name, model, layers),
+            local=shared.is_unix or is_local(name),
             wants_stream=wants_stream
             or SSE.encode() in headers.get(b"accept", b"").lower()
             or "alt=sse" in query.lower().split("&"),
@@ -124,12 +127,13 @@ class Exchange:
     # Sending.
 
     def next_request(self, trace: Callable[..., object]) -> Any:
+        """`trace` is the shell's callback for httpcore, which passes each step to `follow`."""
         shared, request = self._shared, self._request
         is_reconnect = self._first_failure is not None
         route = shared.routes.for_url(request.url)
-        lease = Lease(shared.pool, route, self.call, fresh=is_reconnect)
+        lease = Lease(shared.pool, route, self.call, trace=trace, fresh=is_reconnect)
         self.call.begin_attempt(lease)
-        extensions = {**request.extensions, "timeout": self._timeouts, "trace": trace, LEASE: lease}
+        extensions = {**request.extensions, "timeout": self._timeouts, LEASE: lease}
         return shared.library.request(request, extensions)
 
     def follow(self, step: str, info: dict[str, Any]) -> Any:
@@ -141,9 +145,8 @@ class Exchange:
             if wire and not is_tunnel:
                 wire.is_http2 = step.startswith("http2")
                 call.enter("sending")
-        elif step.endswith(".receive_response_headers.started"):
-            if call.phase == "sending":
-                call.enter("awaiting_headers")
+        elif step == "http2.receive_response_headers.started":
+            call.request_sent()
         elif ".connect_" in step and not call.connecting:
             call.enter("connecting")
         return self._request.extensions.get("trace")
@@ -210,7 +213,7 @@ class Exchange:
         call = self.call
         if call.halt:
             raise Halted
-        if self._shared.reporter.wants("call_finished"):
+        if self._shared.reporter.shows_times:
             call.settle()
         if not call.end(verdicts.COMPLETED, reuse=True):
             raise Halted
@@ -288,8 +291,9 @@ def _on_event(
 
 
 def _fields(headers: Any) -> dict[bytes, bytes]:
-    fields: dict[bytes, bytes] = {}
-    for name, value in headers.raw:
-        name = name.lower()
-        fields[name] = fields[name] + b"," + value if name in fields else value
+    raw = headers.raw
+    fields = {name.lower(): value for name, value in raw}
+    if len(fields) < len(raw):
+        for key in _LISTS & fields.keys():
+            fields[key] = b",".join(value for name, value in raw if name.lower() == key)
     return fields

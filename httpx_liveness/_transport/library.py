@@ -29,11 +29,16 @@ class Library:
 
     def request(self, original: Any, extensions: dict[str, Any]) -> Any:
         """A private copy of either library's request."""
-        url, headers, stream = original.url, original.headers, original.stream
-        if not isinstance(original, self.module.Request):
-            url, headers, stream = str(url), headers.raw, self.stream_class(_Foreign)(stream)
+        if isinstance(original, self.module.Request):
+            twin = object.__new__(type(original))  # `copy.copy` would leave the stream out.
+            vars(twin).update(vars(original), extensions=extensions)
+            return twin
         return self.module.Request(
-            original.method, url, headers=headers, stream=stream, extensions=extensions
+            original.method,
+            str(original.url),
+            headers=original.headers.raw,
+            stream=self.stream_class(_Foreign)(original.stream),
+            extensions=extensions,
         )
 
     def error(self, error: BaseException, source: Library) -> BaseException:

@@ -6,7 +6,6 @@ Nothing marks them as one but their thread or task, and `x-stainless-retry-count
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass
 from typing import Any
 
 from .._process import reset_after_fork
@@ -17,17 +16,25 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _SAMPLE = 64 * 1024
 
 
-@dataclass
 class Chain:
-    identity: object
-    """Of the first request, before any redirect."""
-    retry_count: int
-    timeouts: object
-    """The last request's timeout dict. A redirect is another request with the same object."""
-    request: weakref.ref[Any]
-    last: Call | None = None
-    has_stalled: bool = False
-    attempt: int = 1
+    def __init__(self, identity: object, retry_count: int, request: Any) -> None:
+        self.identity = identity
+        """Of the first request, before any redirect."""
+        self.retry_count = retry_count
+        self.attempt = 1
+        self.has_stalled = False
+        self.last: Call | None = None
+        self.note(request)
+
+    def note(self, request: Any) -> None:
+        self._request = weakref.ref(request)
+        self._timeouts = request.extensions.get("timeout")
+
+    def redirects_to(self, request: Any) -> bool:
+        """httpx builds the next hop as a new request around the same timeout dict."""
+        timeouts = request.extensions.get("timeout")
+        is_copy = bool(timeouts) and timeouts is self._timeouts and request is not self._request()
+        return is_copy and self.last is not None and self.last.status_code in _REDIRECTS
 
 
 def _identity(request: Any, body: bytes | None) -> object:
@@ -49,22 +56,15 @@ class Chains:
     ) -> Chain:
         """The request's chain. Its `last` is the call that the request continues, if any."""
         retry_count = int(count) if count and count.isdigit() and len(count) < 10 else 0
-        timeouts = request.extensions.get("timeout")
         chain = self._by_sender.get(sender)
         last = chain and chain.last
         if chain and last and (last.ended_at is None or now - last.ended_at[1] <= _WINDOW):
-            is_hop = (
-                bool(timeouts) and timeouts is chain.timeouts and request is not chain.request()
-            )
-            if is_hop and last.status_code in _REDIRECTS and retry_count == chain.retry_count:
-                chain.attempt, chain.request = last.attempt, weakref.ref(request)
-                return chain
-            if retry_count == chain.retry_count + 1 and _identity(request, body) == chain.identity:
-                chain.retry_count, chain.timeouts = retry_count, timeouts
-                chain.attempt = last.attempt + 1
+            step = retry_count - chain.retry_count
+            is_retry = step == 1 and _identity(request, body) == chain.identity
+            if is_retry or (step == 0 and chain.redirects_to(request)):
+                chain.retry_count, chain.attempt = retry_count, last.attempt + step
+                chain.note(request)
                 return chain
         identity = None if count is None else _identity(request, body)
-        chain = self._by_sender[sender] = Chain(
-            identity, retry_count, timeouts, weakref.ref(request)
-        )
+        chain = self._by_sender[sender] = Chain(identity, retry_count, request)
         return chain

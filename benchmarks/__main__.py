@@ -1,0 +1,34 @@
+"""`python -m benchmarks [PART ...]` prints the tables of docs/benchmarks.md."""
+
+import argparse
+import os
+import platform
+from importlib.metadata import version
+
+from . import cpu, server, startup, waiting
+from .common import allow_many_files
+
+PARTS = ("cpu", "waiting", "scale", "import", "status")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument(
+    "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default"
+)
+parser.add_argument("--work", help="only the CPU rows whose name holds this")
+options = parser.parse_args()
+if unknown := set(options.parts) - set(PARTS):
+    parser.error(f"unknown part {unknown.pop()}")
+
+allow_many_files()
+versions = ", ".join(f"{name} {version(name)}" for name in ("httpx", "httpcore", "httpx2"))
+print(f"Python {platform.python_version()}, {versions}, {os.cpu_count()} cores")
+with server.running() as (urls, ca):
+    reports = {
+        "cpu": lambda: cpu.report(urls, ca, options.work),
+        "waiting": lambda: waiting.report(urls, ca),
+        "scale": lambda: waiting.report_scale(urls, ca),
+        "import": startup.report_import,
+        "status": startup.report_status,
+    }
+    for part in options.parts or PARTS:
+        reports[part]()

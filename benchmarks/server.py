@@ -1,0 +1,134 @@
+"""A lean server in a process of its own, so that a client's CPU time is the client's alone."""
+
+import asyncio
+import contextlib
+import json
+import ssl
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import trustme
+
+SSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+def chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def token(number):
+    choice = {"index": 0, "delta": {"content": f" word{number}"}, "finish_reason": None}
+    head = {"id": "chatcmpl-0123456789abcdefghijklmnopq", "object": "chat.completion.chunk"}
+    frame = {**head, "created": 1790000000, "model": "a-model-2026-01-01", "choices": [choice]}
+    return chunk(b"data: %b\n\n" % json.dumps(frame, separators=(",", ":")).encode())
+
+
+def sized(content_type, length):
+    return b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n" % (
+        content_type,
+        length,
+    )
+
+
+END = chunk(b"data: [DONE]\n\n") + chunk(b"")
+PING = b": ping\n\n"
+_pinged = set()
+
+
+def own_frame(number):
+    return b"data: for call %d alone\n\n" % number
+
+
+async def misbehave(work, number, reader, writer):
+    """The soak's faults. Each call's bytes carry its number."""
+    frame = own_frame(number)
+    if work == "pings-once":
+        work = "echo" if number in _pinged else "pings"
+        _pinged.add(number)
+    if work == "echo-eof":
+        writer.write(SSE.replace(b"Transfer-Encoding: chunked", b"Connection: close"))
+    elif work != "silent":
+        writer.write(SSE)
+    for _ in range({"echo": 3, "echo-eof": 3, "reset": 1}.get(work, 3000)):
+        if reader.at_eof() or writer.is_closing():
+            raise EOFError
+        if work != "silent":
+            writer.write(frame if work == "echo-eof" else chunk(PING if work == "pings" else frame))
+        await asyncio.sleep({"echo": 0, "echo-eof": 0.002}.get(work, 0.01))
+    if work != "echo":
+        raise EOFError
+    writer.write(chunk(b""))
+
+
+async def answer(work, count, reader, writer, tokens):
+    if work == "paced":
+        writer.write(SSE)
+        for number in range(count):
+            await asyncio.sleep(0.02)
+            writer.write(tokens[number])
+        writer.write(END)
+    elif work == "burst":
+        writer.write(SSE + b"".join(tokens[:count]) + END)
+    elif work == "waiting":
+        writer.write(SSE + b"".join(tokens[:count]))
+    elif work == "download":
+        writer.write(sized(b"application/octet-stream", count << 20))
+        block = bytes(1 << 20)
+        for _ in range(count):
+            writer.write(block)
+            await writer.drain()
+    elif work == "small":
+        writer.write(sized(b"application/json", 12) + b'{"ok": true}')
+    else:
+        await misbehave(work, count, reader, writer)
+
+
+async def serve(pem):
+    tokens = [token(number) for number in range(50_000)]
+
+    async def connection(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+            while True:
+                head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+                await reader.readexactly(
+                    int(head.partition("content-length:")[2].partition("\r")[0] or 0)
+                )
+                work, count = head.split()[1].split("/")[1:3]
+                await answer(work, int(count), reader, writer, tokens)
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    servers = [
+        await asyncio.start_server(connection, "127.0.0.1", 0, ssl=tls, backlog=4096, limit=1 << 22)
+        for tls in (None, context)
+    ]
+    print(*(server.sockets[0].getsockname()[1] for server in servers), flush=True)
+    await asyncio.to_thread(sys.stdin.read)  # It stops when its parent does.
+
+
+@contextlib.contextmanager
+def running():
+    """Yields the base URLs by scheme, and the path of the authority's certificate."""
+    with tempfile.TemporaryDirectory() as folder:
+        authority, ca, pem = trustme.CA(), Path(folder, "ca.pem"), Path(folder, "server.pem")
+        authority.cert_pem.write_to_path(ca)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+        command = [sys.executable, "-m", "benchmarks.server", pem]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            try:
+                ports = process.stdout.readline().decode().split()
+                yield (
+                    {
+                        s: f"{s}://127.0.0.1:{p}"
+                        for s, p in zip(("http", "https"), ports, strict=True)
+                    },
+                    ca,
+                )
+            finally:
+                process.kill()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(sys.argv[1]))
