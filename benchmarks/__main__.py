@@ -5,10 +5,10 @@ import os
 import platform
 from importlib.metadata import version
 
-from . import cpu, server, startup, waiting
+from . import cpu, hostile, server, startup, waiting
 from .common import allow_many_files
 
-PARTS = ("cpu", "waiting", "scale", "import", "status")
+PARTS = ("cpu", "waiting", "scale", "hostile", "import", "status")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
@@ -27,6 +27,7 @@ with server.running() as (urls, ca):
         "cpu": lambda: cpu.report(urls, ca, options.work),
         "waiting": lambda: waiting.report(urls, ca),
         "scale": lambda: waiting.report_scale(urls, ca),
+        "hostile": hostile.report,
         "import": startup.report_import,
         "status": startup.report_status,
     }

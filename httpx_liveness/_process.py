@@ -1,7 +1,8 @@
-"""Helper threads, and what a forked child has to forget."""
+"""What belongs to the process: its helper threads, its ids, and forgetting both after a fork."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
 import weakref
@@ -28,6 +29,23 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+class _UniqueIds:
+    """Unique also among the processes that share a ledger."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._numbers = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1)
+
+    def next(self) -> str:
+        return f"{next(self._numbers):016x}"
+
+
+unique_ids = _UniqueIds()
 
 
 def start_thread(name: str, work: Callable[[], object]) -> bool:

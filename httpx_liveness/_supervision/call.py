@@ -13,9 +13,7 @@ then decides, since only it knows for sure what has reached the caller.
 
 from __future__ import annotations
 
-import itertools
 import math
-import os
 import threading
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -23,7 +21,7 @@ from typing import NamedTuple, Protocol
 from .. import _clock
 from .._limits import Limits
 from .._network.pool import Lease
-from .._process import reset_after_fork
+from .._process import unique_ids
 from .._progress.meter import Meter
 from .._status import CallStatus, EventType, Phase
 from . import verdicts
@@ -53,23 +51,6 @@ class Listener(Protocol):
     def __call__(self, kind: EventType, call: Call, detail: str | None, /) -> None: ...
 
 
-class _Ids:
-    """Unique across the processes that share a ledger."""
-
-    def __init__(self) -> None:
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._numbers = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1)
-
-    def next(self) -> str:
-        return f"{next(self._numbers):016x}"
-
-
-_ids = _Ids()
-
-
 class Call:
     def __init__(
         self,
@@ -81,7 +62,7 @@ class Call:
         ceiling_from: float | None = None,
     ) -> None:
         now = _clock.awake()
-        self.id = _ids.next()
+        self.id = unique_ids.next()
         self.subject = subject
         self.limits = limits
         self.attempt = attempt
@@ -207,6 +188,8 @@ class Call:
 
     def end(self, verdict: Verdict, *, reuse: bool = False) -> bool:
         """True if this verdict is the one that counts."""
+        if not (verdict.is_whole or self.verdict):
+            self.settle(only_if_quick=True)  # For the breaker, and the last event's times.
         with self._lock:
             won = self.verdict is None
             if won:

@@ -78,7 +78,6 @@ class Watch:
         limits, host = call.limits, call.subject.host
         ceiling_left = self._ceiling_left(now_with_sleep)
         if ceiling_left <= 0:
-            call.settle(only_if_quick=True)
             call.end(verdicts.deadline_exceeded(host, limits.ceiling))
         if call.connecting:
             connect_due = call.phase_since + limits.connect

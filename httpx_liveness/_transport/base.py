@@ -1,4 +1,4 @@
-"""What the sync and the async transport have in common: arguments, state and public methods."""
+"""What the sync and the async transport have in common: their arguments and public methods."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._network import stock
@@ -21,33 +20,16 @@ from .._status import CallStatus, Event
 from .._supervision.breaker import Breaker
 from .._supervision.call import Call
 from .._supervision.supervisor import supervisor
-from .library import Library, library_of
+from .library import library_of
 from .prober import Prober
 from .retries import Chains
 from .routes import Routes
+from .shared import Shared
 
 if TYPE_CHECKING:
     import ssl
 
     from typing_extensions import Unpack
-
-
-@dataclass(eq=False, repr=False)
-class Shared:
-    """What the calls of one transport share."""
-
-    library: Library
-    precedence: Precedence
-    is_unix: bool
-    is_progress: IsProgress | None
-    options: SocketOptions
-    pool: Pool
-    routes: Routes
-    prober: Prober
-    reporter: Reporter
-    breaker: Breaker
-    chains: Chains
-    newest: Call | None = None
 
 
 def _check_hook(name: str, hook: object) -> None:

@@ -7,39 +7,23 @@ went wrong, to learn whether to send again or what to raise.
 from __future__ import annotations
 
 import codecs
-import logging
 import threading
 from collections.abc import Callable
-from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import _clock
 from .._errors import make_error
-from .._limits import Limits, is_local
 from .._network.pool import LEASE, Lease
 from .._progress import decoding
 from .._progress.meter import SSE, Meter, media_type
-from .._settings import check
-from .._status import EventType
-from .._supervision import scope, verdicts
-from .._supervision.call import Call, Halted, Subject
-from .._supervision.probes import ProbeTally
+from .._supervision import verdicts
+from .._supervision.call import Halted
 from .._supervision.stopwatch import Stamp
-from .._supervision.supervisor import supervisor
 from .._supervision.verdicts import Verdict
-from .._supervision.watch import Watch
 from . import timeouts
-from .library import library_of
-from .request_body import model_and_stream
-from .retries import Chain
-
-if TYPE_CHECKING:
-    from .base import Shared
-
-_LISTS = frozenset({b"accept", b"content-encoding"})
-
-logger = logging.getLogger("httpx_liveness")
+from .admission import admit
+from .library import header_fields, library_of
+from .shared import Shared
 
 
 class _NotSeamless(Exception):
@@ -51,78 +35,18 @@ class Exchange:
         self._shared = shared
         self._request = request
         self.library = library = library_of(request)
-        url, headers = request.url, _fields(request.headers)
-        name = url.host
-        is_bytes = isinstance(request.stream, library.module.ByteStream)
-        body = b"".join(request.stream) if is_bytes else None
-        model, wants_stream = model_and_stream(body) if body else (None, False)
-        path, _, query = url.raw_path.decode().partition("?")
         self._asked_timeouts = dict(request.extensions.get("timeout") or ())
         self._timeouts = timeouts.chosen(self._asked_timeouts, library.default_timeout)
-
-        scopes = scope.entered.get()
-        layers = [entered._layer for entered in scopes]
-        if (own := request.extensions.get("liveness")) is not None:
-            layers.append(check(own, 'extensions["liveness"]'))
-        limits = Limits(
-            shared.precedence.explicit(name, model, layers),
-            local=shared.is_unix or is_local(name),
-            wants_stream=wants_stream
-            or SSE.encode() in headers.get(b"accept", b"").lower()
-            or "alt=sse" in query.lower().split("&"),
-            # Since its 2026-07-28 revision, MCP listens for notifications with a POST.
-            is_subscription=request.method == "GET"
-            or headers.get(b"mcp-method") == b"subscriptions/listen",
-            client_connect=self._timeouts.get("connect") is not None,
-        )
-        if body is None:
-            limits.reconnects = 0
-
-        retry_count = headers.get(b"x-stainless-retry-count")
-        self._chain = chain = shared.chains.link(
-            sender, request, body, retry_count, _clock.with_sleep()
-        )
-        previous, host = chain.last, url.netloc.decode()
-        self.call = chain.last = Call(
-            Subject(request.method, f"{url.scheme}://{host}", host, path, model),
-            limits,
-            partial(_on_event, shared, chain),
-            attempt=chain.attempt,
-            ceiling_from=previous.ceiling_from if previous else None,
-        )
+        is_bytes = isinstance(request.stream, library.module.ByteStream)
+        body = b"".join(request.stream) if is_bytes else None
+        has_connect = self._timeouts.get("connect") is not None
+        self._watch = admit(shared, request, body, sender, client_connect=has_connect)
+        self.call = self._watch.call
         self._shape: tuple[int, str, bool] | None = None
         self._first_failure: Verdict | BaseException | None = None
         self._reader: int | None = None
         self.seam: bytes | None = None
         """After a reconnect behind headers: the start of the new body, while it may be a BOM."""
-        self._start(scopes, previous)
-
-    def _start(self, scopes: tuple[scope.Scope, ...], previous: Call | None) -> None:
-        shared, call, now = self._shared, self.call, _clock.awake()
-        probing = call.limits.probe_interval < inf
-        self._watch = watch = Watch(
-            call,
-            now,
-            supervisor.look_by,
-            keepalive_budget=shared.options.budget,
-            probes=ProbeTally(partial(shared.prober.obtain, self._request)) if probing else None,
-            owner=shared,
-            scopes=scopes,
-        )
-        if not call.start(partial(supervisor.add, watch, watch.first_due(now, call.started_at))):
-            logger.warning("cannot start a thread, so this call runs without its limits")
-        shared.newest = call
-
-        for entered in scopes:
-            if entered.aborted:
-                call.abort(entered._reason)
-        verdict = previous and previous.verdict
-        if verdict and verdict.outcome in ("deadline_exceeded", "aborted"):
-            call.end(verdict)
-        elif previous:
-            watch.check_clocks(now, call.started_at)
-        if not call.verdict and (refusal := shared.breaker.refusal(call, call.started_at)):
-            call.end(refusal)
 
     # Sending.
 
@@ -154,7 +78,7 @@ class Exchange:
     # Receiving.
 
     def accept(self, response: Any) -> None:
-        call, status, fields = self.call, response.status_code, _fields(response.headers)
+        call, status, fields = self.call, response.status_code, header_fields(response.headers)
         media = media_type(fields.get(b"content-type", b"").decode("latin-1"))
         codings = decoding.codings(fields.get(b"content-encoding", b"").decode("latin-1"))
         length = fields.get(b"content-length")
@@ -276,24 +200,3 @@ class Exchange:
             error = make_error(outcome, self.library.name, message or "", call.status())
         error.request = self._request
         return error  # type: ignore[no-any-return]
-
-
-def _on_event(
-    shared: Shared, chain: Chain, kind: EventType, call: Call, detail: str | None
-) -> None:
-    if call.verdict:
-        supervisor.remove(call)
-        has_stalled = call.verdict.outcome == "stalled"
-        if has_stalled or not shared.breaker.is_empty:
-            shared.breaker.record(call, _clock.with_sleep(), counted_before=chain.has_stalled)
-            chain.has_stalled |= has_stalled
-    shared.reporter.report(kind, call, detail)
-
-
-def _fields(headers: Any) -> dict[bytes, bytes]:
-    raw = headers.raw
-    fields = {name.lower(): value for name, value in raw}
-    if len(fields) < len(raw):
-        for key in _LISTS & fields.keys():
-            fields[key] = b",".join(value for name, value in raw if name.lower() == key)
-    return fields

@@ -73,3 +73,13 @@ def library_of(instance: object) -> Library:
         if package in ("httpx", "httpx2"):
             return _named(package)
     raise TypeError(f"{type(instance).__name__} is from neither httpx nor httpx2")
+
+
+def header_fields(headers: Any) -> dict[bytes, bytes]:
+    """By lower-case name, and several times quicker than looking each one up."""
+    raw = headers.raw
+    fields = {name.lower(): value for name, value in raw}
+    if len(fields) < len(raw):
+        for key in {b"accept", b"content-encoding"} & fields.keys():
+            fields[key] = b",".join(value for name, value in raw if name.lower() == key)
+    return fields

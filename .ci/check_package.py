@@ -1,0 +1,60 @@
+"""Builds the package, installs it outside the checkout in each way, and uses it as a user would."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TYPED = """
+import httpx
+from httpx_liveness import CallStatus, LivenessTransport, scope
+
+transport = LivenessTransport(stall_timeout=5, hosts={"*.example.com": {"max_call_seconds": 0}})
+client = httpx.Client(transport=transport)
+newest: CallStatus | None = transport.status()
+ended: int = scope(label="job").abort()
+LivenessTransport(stall_timeout="5")  # type: ignore[arg-type]
+LivenessTransport(stal_timeout=5)  # type: ignore[call-arg]
+"""
+WITHOUT_EXTRAS = """
+import importlib.util
+assert not any(map(importlib.util.find_spec, ["httpx2", "opentelemetry"]))
+"""
+WITH_EXTRAS = """
+import httpx2
+from httpx_liveness.httpx2 import AsyncLivenessTransport
+from httpx_liveness.otel import MetricsHook
+
+httpx2.AsyncClient(transport=AsyncLivenessTransport(on_event=MetricsHook()))
+"""
+
+
+def check(folder, source, extras):
+    def run(*command):
+        return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
+
+    folder.mkdir()
+    python = folder / "venv/bin/python"
+    run(sys.executable, "-m", "venv", "venv")
+    run(python, "-m", "pip", "install", "--quiet", f"httpx-liveness{extras} @ {source}")
+    assert b"StreamStalled" in run(python, "-m", "httpx_liveness", "demo")
+    run(python, "-c", WITH_EXTRAS if extras else WITHOUT_EXTRAS)
+    # Under --strict an unused ignore is an error, so this fails if the types are not seen.
+    (folder / "user.py").write_text(TYPED + WITH_EXTRAS * bool(extras))
+    run(sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "user.py")
+    print(f"ok: {source.rpartition('/')[2] if source.startswith('file') else 'git URL'} {extras}")
+
+
+with tempfile.TemporaryDirectory() as temporary:
+    work = Path(temporary)
+    build = [sys.executable, "-m", "build", "--outdir", work / "dist", ROOT]
+    subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
+    [wheel], [sdist] = (list(work.glob(f"dist/*.{suffix}")) for suffix in ("whl", "tar.gz"))
+    cases = [
+        (source, extras)
+        for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}")
+        for extras in ("", "[httpx2,otel]")
+    ]
+    for number, case in enumerate([*cases, (sdist.as_uri(), "")]):
+        check(work / str(number), *case)

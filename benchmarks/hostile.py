@@ -1,0 +1,108 @@
+"""Bodies made to hurt: what judging them costs, and what that does to a bystander."""
+
+import asyncio
+import logging
+import time
+import tracemalloc
+import zlib
+
+import brotli
+import httpx
+import zstandard
+
+from httpx_liveness import AsyncLivenessTransport, StreamStalled
+from httpx_liveness._progress.meter import Meter
+from httpx_liveness.testing import FaultyProvider
+from httpx_liveness.testing._server import Server
+
+from .common import heading, row
+
+SSE, NDJSON, MB = "text/event-stream", "application/x-ndjson", 1_000_000
+LIMIT = 0.05
+
+
+def gzip(body):
+    state = zlib.compressobj(wbits=31)
+    return state.compress(body) + state.flush()
+
+
+def numbered_pings(size):
+    return b"".join(b'data: {"type": "ping", "n": %8d}\n\n' % n for n in range(size // 39))
+
+
+# name: (type, encoding, the body for an inflated size)
+BODIES = {
+    "an SSE frame without end": (SSE, "", lambda size: b"data: " + b"x" * size),
+    "an endless run of `data` lines": (SSE, "", lambda size: b"data: x\n" * (size // 8)),
+    "an NDJSON line without end": (NDJSON, "", lambda size: b"x" * size),
+    "frames nested 200,000 deep": (
+        SSE,
+        "",
+        lambda size: b"data: %b\n\n" % (b"[" * 200_000) * (size // 200_000),
+    ),
+    "pings that all differ": (SSE, "", numbered_pings),
+    "gzip bomb of pings": (SSE, "gzip", lambda size: gzip(b"data: {}\n\n" * (size // 10))),
+    "gzip bomb of `data` lines": (SSE, "gzip", lambda size: gzip(b"data\n" * (size // 5))),
+    "br bomb of blank lines": (SSE, "br", lambda size: brotli.compress(b"\n" * size, quality=3)),
+    "zstd bomb of one comment": (SSE, "zstd", lambda size: zstandard.compress(b":" * size)),
+}
+
+
+def judge(media, encoding, body):
+    meter, started = Meter(media, [encoding] if encoding else [], "/responses"), time.process_time()
+    for start in range(0, len(body), 65536):
+        meter.add(1, body[start : start + 65536])
+    meter.settle()
+    return time.process_time() - started
+
+
+async def worst_lateness(media, encoding, body):
+    """Of calls that stall on the same event loop while the body is read."""
+
+    def handle(peer):
+        peer.start(media, headers={"Content-Encoding": encoding or "identity"})
+        peer.pause(LIMIT / 2)
+        peer.send(body)
+        peer.finish()
+
+    async def read(url):
+        async with client.stream("GET", url) as response:
+            async for _ in response.aiter_raw():
+                pass
+
+    with (
+        Server(handle, lifetime=100) as server,
+        FaultyProvider(["silence"], lifetime=100) as silent,
+    ):
+        async with httpx.AsyncClient(transport=AsyncLivenessTransport(trust_env=False)) as client:
+            reading, worst = asyncio.create_task(read(server.url)), 0.0
+            while not reading.done():
+                try:
+                    await client.get(silent.url, extensions={"liveness": {"stall_timeout": LIMIT}})
+                except StreamStalled as error:
+                    worst = max(worst, error.call.idle_seconds - LIMIT)
+            await reading
+            return worst
+
+
+def report():
+    logging.disable()
+    heading(
+        "Hostile bodies",
+        "body",
+        "CPU, 10 MB",
+        "CPU, 40 MB",
+        "peak memory",
+        "a bystander is late by",
+    )
+    for name, (media, encoding, make) in BODIES.items():
+        small, large = make(10 * MB), make(40 * MB)
+        times = [f"{judge(media, encoding, body) * 1000:,.0f} ms" for body in (small, large)]
+        tracemalloc.start()
+        judge(media, encoding, small if name.startswith("pings") else large)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        late = asyncio.run(
+            worst_lateness(media, encoding, small if name.startswith("pings") else large)
+        )
+        row(name, *times, f"{peak / MB:.1f} MB", f"{late * 1000:.0f} ms")

@@ -1,0 +1,33 @@
+"""What the calls of one transport share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .._network.keepalive import SocketOptions
+from .._network.pool import Pool
+from .._progress.judge import IsProgress
+from .._reporting.reporter import Reporter
+from .._settings import Precedence
+from .._supervision.breaker import Breaker
+from .._supervision.call import Call
+from .library import Library
+from .prober import Prober
+from .retries import Chains
+from .routes import Routes
+
+
+@dataclass(eq=False, repr=False)
+class Shared:
+    library: Library
+    precedence: Precedence
+    is_unix: bool
+    is_progress: IsProgress | None
+    options: SocketOptions
+    pool: Pool
+    routes: Routes
+    prober: Prober
+    reporter: Reporter
+    breaker: Breaker
+    chains: Chains
+    newest: Call | None = None
