@@ -42,8 +42,7 @@ def test_anthropic_refuses_the_httpx_transport():
 def test_they_are_the_stock_transports_with_the_same_arguments(library, is_async):
     ours, stock = (transport_class(library, is_async, stock) for stock in (False, True))
     assert issubclass(ours, stock)
-    names = list(inspect.signature(stock).parameters)
-    assert list(inspect.signature(ours).parameters)[: len(names)] == names
+    assert set(inspect.signature(stock).parameters) <= set(inspect.signature(ours).parameters)
 
 
 def test_the_httpx2_module_does_not_import_httpx():

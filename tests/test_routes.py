@@ -88,6 +88,8 @@ def tunnel(peer):
 
 
 def test_tls_inside_an_https_proxys_tls(provide, serve, connect, authority):
+    if connect().is_async and connect().lib.__version__ == "0.27.0":
+        pytest.skip("this httpx drops the proxy's ssl_context")
     provider = provide(*FAULTS, tls=authority.server())
     proxy = connect().lib.Proxy(
         serve(tunnel, tls=authority.server()).url, ssl_context=authority.client()
@@ -173,7 +175,8 @@ def test_ipv6(connect, stack):
 def test_a_local_address(provide, connect):
     provider, client = provide(*FAULTS), connect(local_address="127.0.0.7")
     check_guards(client, provider.url, provider)
-    wire = client.open(provider.url).response.extensions["network_stream"]
+    stream = client.open(provider.url)
+    wire = stream.response.extensions["network_stream"]
     assert wire.get_extra_info("client_addr")[0] == "127.0.0.7"
 
 
