@@ -75,6 +75,7 @@ async def worst_lateness(media, encoding, body):
         FaultyProvider(["silence"], lifetime=100) as silent,
     ):
         async with httpx.AsyncClient(transport=AsyncLivenessTransport(trust_env=False)) as client:
+            await client.head(silent.url)  # So that no first use is timed.
             reading, worst = asyncio.create_task(read(server.url)), 0.0
             while not reading.done():
                 try:

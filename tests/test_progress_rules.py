@@ -262,3 +262,11 @@ def test_after_a_bomb_every_byte_counts(name, zstd_package):
 @pytest.mark.parametrize("encoding", ["gzip", "br", "zstd", "compress", "gzip, br"])
 def test_what_cannot_be_inflated_counts_byte_by_byte(encoding):
     assert last(b"\xff" * 64, PING, encoding=encoding) == 2
+
+
+def test_a_bomb_of_keep_alives_is_given_up_sooner_than_one_of_progress():
+    for frame, stamp in ((PING, 2), (token(), 1)):
+        encode = gzipper()
+        assert (
+            last(encode(frame * (4_000_000 // len(frame))), encode(PING), encoding="gzip") == stamp
+        )

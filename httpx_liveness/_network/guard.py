@@ -62,11 +62,18 @@ class GuardedSocket:
         """When a write that had to wait could last go on."""
         self._users = 0
         self._closed = False
-        self._wait: tuple[bool, float] | None = None
+        self._wait: list[bool] | None = None
+        """During a wait, whether it is to write. `starved_at` needs a new object for each."""
+        self._await_bytes: Callable[[], object] | None = None
+        if hasattr(select, "poll"):
+            poller = select.poll()
+            poller.register(sock, select.POLLIN)
+            self._await_bytes = poller.poll
 
     def _enter(self) -> None:
         with self._lock:
-            self._check_open()
+            if self._closed:
+                self._check_open()
             self._users += 1
 
     def _leave(self) -> None:
@@ -95,7 +102,7 @@ class GuardedSocket:
 
     def _await(self, writing: bool, timeout: float | None, step: float = _SLICE) -> None:
         left = math.inf if timeout is None else timeout
-        self._wait = (writing, left)  # A new object each time: `is_starved` relies on that.
+        self._wait = [writing]
         try:
             while not _is_ready(self.raw, writing, max(0, min(left, step))):
                 self._check_open()
@@ -123,12 +130,17 @@ class GuardedSocket:
         self._enter()
         try:
             while True:
-                if not (isinstance(self.raw, ssl.SSLSocket) and self.raw.pending()):
+                if timeout is None and self._await_bytes:
+                    # Each token of a stream comes this way, and finds every cache cold.
+                    self._wait = [False]
+                    self._await_bytes()
+                    self._wait = None
+                elif not (isinstance(self.raw, ssl.SSLSocket) and self.raw.pending()):
                     self._await(False, timeout)
                 try:
                     return self.raw.recv(size)
                 except _WOULD_BLOCK:
-                    continue
+                    self._check_open()
         finally:
             self._leave()
 
@@ -153,6 +165,7 @@ class GuardedSocket:
         try:
             with self._lock:  # Meanwhile a duplicate is what `close` shuts down.
                 original, self.raw = self.raw, self.raw.dup()
+                self._await_bytes = None
             try:
                 original.settimeout(timeout)
                 original = wrap(original)

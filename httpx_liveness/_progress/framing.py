@@ -13,6 +13,9 @@ from abc import ABC, abstractmethod
 from .rules import FRAME_LIMIT, HEAD, Frame
 
 _FIELD = re.compile(rb"^(data|event)(?:: ?(.*))?$", re.MULTILINE)
+_LAST_DATA, _LAST_EVENT = (
+    re.compile(rb"(?s:.*)\n%b(?:: ?(.*))?$" % name, re.MULTILINE) for name in (b"data", b"event")
+)
 _LINE_LIMIT = FRAME_LIMIT + len(b"data: ") + 1
 _NAME_LIMIT = 256
 
@@ -123,21 +126,23 @@ class ServerSentEvents(Framer):
     def _hold(self, text: bytes) -> None:
         lines, newline, rest = text.rpartition(b"\n")
         if newline:
-            lines = super()._release() + lines
-            for field in _FIELD.finditer(lines):
-                value = field[2] or b""
-                if field[1] == b"event":
-                    self._event_line = b"event: %b\n" % value[:_NAME_LIMIT]
-                    continue
-                self.grew_at = len(lines) - field.end() + len(rest)
-                if self._data_size <= FRAME_LIMIT + 1:
-                    self._data_lines += b"data: %b\n" % value[: FRAME_LIMIT + 1]
-                    self._data_size += len(value) + 1
+            self._hold_lines(b"\n" + super()._release() + lines, len(rest))
         self._extend_line(rest)
         if self._line.startswith(b":"):
             del self._line[1:]
         elif self._line.startswith(b"data:"):
             self.grew_at = 0
+
+    def _hold_lines(self, lines: bytes, after: int) -> None:
+        if b"\nevent" in lines and (event := _LAST_EVENT.match(lines)):
+            self._event_line = b"event: %b\n" % (event[1] or b"")[:_NAME_LIMIT]
+        if data := _LAST_DATA.match(lines):
+            self.grew_at = len(lines) - data.end() + after
+            if self._data_size <= FRAME_LIMIT + 1:
+                values = [value for name, value in _FIELD.findall(lines) if name == b"data"]
+                kept = b"\n".join(values)[: FRAME_LIMIT + 1]
+                self._data_lines += b"data: %b\n" % kept.replace(b"\n", b"\ndata: ")
+                self._data_size += len(kept) + 1
 
     def parse(self, raw: bytes) -> Frame | None:
         event, data = b"", []

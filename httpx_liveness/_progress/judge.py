@@ -15,6 +15,9 @@ from . import rules
 from .framing import Framer
 from .rules import Frame, Reading
 
+_READING_FEE = 200
+_LINE_FEE = 20
+
 Stamp = TypeVar("Stamp")
 IsProgress = Callable[[Frame], "bool | None"]
 
@@ -32,7 +35,8 @@ class Judge(Generic[Stamp]):
         """Whether one of `last_frames` has come."""
         self.ends_an_answer = False
         """Whether the last progress ends an answer in any dialect."""
-        self.frames_read = 0
+        self.effort = 0
+        """Bytes that had to be cut into frames, plus fees for frames read and lines held."""
         self._last_frames = last_frames
         self._is_progress = is_progress
         self._marks: dict[str, object] = {}
@@ -40,7 +44,9 @@ class Judge(Generic[Stamp]):
 
     def feed(self, stamps: Sequence[Stamp], chunks: list[bytes]) -> None:
         framer = self.framer
-        block, after = framer.take(framer.join(chunks))
+        text = framer.join(chunks)
+        block, after = framer.take(text)
+        self.effort += _LINE_FEE * text.count(b"\n", len(text) - after)
 
         def stamp_at(from_end: int) -> Stamp:
             index = len(chunks) - 1
@@ -71,6 +77,7 @@ class Judge(Generic[Stamp]):
                 self.last = stamp_at(0)
                 return
         frames = block.split(separator)
+        self.effort += len(block)
 
         def stamp_of(index: int) -> Stamp:
             return stamp_at(len(separator.join(frames[index + 1 :])))
@@ -88,6 +95,7 @@ class Judge(Generic[Stamp]):
     def _has_last_frame(self, block: bytes) -> bool:
         for name in self._last_frames:
             if (hint := name.encode()) in block:
+                self.effort += len(block)
                 suspects = (raw for raw in set(block.split(self.framer.separator)) if hint in raw)
                 if any(name in self._read(raw).names for raw in suspects):
                     return True
@@ -118,7 +126,7 @@ class Judge(Generic[Stamp]):
     def _read(self, raw: bytes) -> Reading:
         reading = self._readings.get(raw)
         if reading is None:
-            self.frames_read += 1
+            self.effort += _READING_FEE
             frame = self.framer.parse(raw)
             reading = self._readings[raw] = rules.KEEP_ALIVE if frame is None else self._ask(frame)
         return reading

@@ -28,7 +28,7 @@ _CHUNK_OVERHEAD = 150  # What a chunk's stamp and its place in the tail weigh.
 
 # One compressed chunk may cost this much. Past either limit, every byte is progress.
 INFLATED_LIMIT = 16 * 1024 * 1024
-FRAMES_LIMIT = 10_000
+EFFORT_LIMIT = 1024 * 1024
 
 
 def media_type(content_type: str) -> str:
@@ -82,22 +82,20 @@ class Meter(Generic[Stamp]):
         self._last_byte = stamp
 
     def _add_compressed(self, stamp: Stamp, chunk: bytes, inflate: decoding.Inflate) -> None:
-        size, frames_before = 0, self._frames_read()
+        size, effort_before = 0, self._effort()
         try:
             for piece in filter(None, inflate(chunk)):
                 self._add_plain(stamp, piece)
                 size += len(piece)
-                too_much = (
-                    size > INFLATED_LIMIT or self._frames_read() - frames_before > FRAMES_LIMIT
-                )
+                too_much = size > INFLATED_LIMIT or self._effort() - effort_before > EFFORT_LIMIT
                 if too_much or self._every_byte_counts:
                     self._count(stamp)
                     return
         except Exception:  # A corrupt body is for the caller's own decoder to report.
             self._count(stamp)
 
-    def _frames_read(self) -> int:
-        return self._judge.frames_read if self._judge else 0
+    def _effort(self) -> int:
+        return self._judge.effort if self._judge else 0
 
     def _add_plain(self, stamp: Stamp, text: bytes) -> None:
         if self._judge is None and not (text := self._open(stamp, text)):
