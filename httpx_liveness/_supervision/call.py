@@ -134,8 +134,9 @@ class Call:
                 raise Halted
             is_first = self.status_code is None
             if is_first:
-                now, unbounded = _clock.awake(), self.limits.first_progress == math.inf
-                stamp = self.stopwatch.stop(now)
+                stamp = self.stopwatch.stamp(_clock.awake())
+                self.stopwatch.stopped = stamp[1]
+                unbounded = self.limits.first_progress == math.inf
                 self.limits.headers_arrived(announce_sse)
                 if unbounded and self.limits.first_progress < math.inf:
                     self.moved = stamp  # A limit that begins now counts from now.
@@ -148,7 +149,9 @@ class Call:
         if self.halt:
             raise Halted
         self.bytes_received += len(chunk)
-        self.meter.add(self.stopwatch.stop(_clock.awake()), chunk)  # type: ignore[union-attr]
+        now, stopwatch = _clock.awake(), self.stopwatch
+        stopwatch.stopped = reading = now - stopwatch.zero
+        self.meter.add((now, reading), chunk)  # type: ignore[union-attr]
         if self.on_new_bytes is not None:
             notify, self.on_new_bytes = self.on_new_bytes, None
             notify()
@@ -157,7 +160,10 @@ class Call:
         """The caller asks for more."""
         if self.halt:
             raise Halted
-        self.stopwatch.start(_clock.awake())
+        stopwatch = self.stopwatch
+        if stopwatch.stopped is not None:
+            stopwatch.zero = _clock.awake() - stopwatch.stopped
+            stopwatch.stopped = None
 
     def reconnect(self, cause: str) -> bool:
         """Give the attempt up for another. False if the call has ended meanwhile."""
@@ -167,7 +173,7 @@ class Call:
             lease, self.lease, self.halt = self.lease, None, None
             self.attempt += 1
             self.reconnects_left -= 1
-            self.stopwatch.start(_clock.awake())
+            self.resume()
             self.enter("queued")
             self.emit("call_reconnected", cause)
         if lease:
