@@ -140,12 +140,17 @@ def report_scale(urls, ca):
         *("library", "streams", "ours: open", "of which httpcore's connection", "ours: wait"),
         "stock: open",
     )
+
+    def cost_of(library, count, is_ours):
+        where = (urls["http"], str(ca))
+        return in_new_process("waiting", "cost", count, library, True, is_ours, *where)
+
+    cases = {}
     for library, count in itertools.product(LIBRARIES, (1000, 10_000)):
-        stock, ours = (
-            in_new_process("waiting", "cost", count, library, True, is_ours, urls["http"], str(ca))
-            for is_ours in (0, 1)
-        )
         connection = in_new_process("waiting", "bare", count, library, urls["http"])
+        cases[library, count] = cost_of(library, count, True), connection
+    for (library, count), (ours, connection) in cases.items():  # The stock pool takes minutes.
+        stock = cost_of(library, count, False)
         times = (ours["opening"], connection, ours["core"] / count, stock["opening"])
         row(library, f"{count:,}", *(f"{t * 1e6:,.{2 * (t < 1e-5)}f} µs" for t in times))
 

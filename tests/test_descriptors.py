@@ -44,7 +44,7 @@ def test_the_last_thread_out_releases_the_descriptor(stack, monkeypatch):
     ours, theirs = (stack.enter_context(sock) for sock in socket.socketpair())
     sock, inside, leave = GuardedSocket(ours), threading.Event(), threading.Event()
     monkeypatch.setattr(guard, "_is_ready", lambda *_: inside.set() or leave.wait(10))
-    reader = in_thread(sock.recv, 10, None)
+    reader = in_thread(sock.recv, 10, 20)
     assert inside.wait(5)
     sock.close()
     assert theirs.recv(1) == b""
