@@ -51,10 +51,9 @@ with tempfile.TemporaryDirectory() as temporary:
     build = [sys.executable, "-m", "build", "--outdir", work / "dist", ROOT]
     subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
     [wheel], [sdist] = (list(work.glob(f"dist/*.{suffix}")) for suffix in ("whl", "tar.gz"))
+    git_url = "git+" + ROOT.as_uri().replace("//", "//localhost", 1)  # Older pips need a host.
     cases = [
-        (source, extras)
-        for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}")
-        for extras in ("", "[httpx2,otel]")
+        (source, extras) for source in (wheel.as_uri(), git_url) for extras in ("", "[httpx2,otel]")
     ]
     for number, case in enumerate([*cases, (sdist.as_uri(), "")]):
         check(work / str(number), *case)
