@@ -85,6 +85,9 @@ FORMS = {
     "foreign lines": lambda lines: b'[1]\n\xff\n{"v":1,"time":1,"call":{"call_id":"x"}}\n'.join(
         lines
     ),
+    "whole numbers with a point": lambda lines: b"\n".join(
+        json.dumps(json.loads(part, parse_int=float)).encode() for part in lines
+    ),
     "later fields": lambda lines: b"".join(lines).replace(b'"label"', b'"later": 1, "label"'),
 }
 
@@ -97,6 +100,12 @@ def test_a_ledger_as_other_systems_leave_it(form, block, show, monkeypatch):
     content = FORMS[form](three_calls())
     assert show(content)["call_id"] == "new"
     assert [call["call_id"] for call in show(content, every=True)] == ["dead", "old"]
+
+
+def test_a_line_with_a_wrong_field_is_foreign(show):
+    wrong = line("a", 1, 9, attempt="two")
+    assert show(line("a", 5, 5, attempt=3) + wrong)["attempt"] == 3
+    assert show(wrong) == show(wrong, every=True) == 1
 
 
 def test_the_released_format_opens_whole(show):

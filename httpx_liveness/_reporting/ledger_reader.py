@@ -26,7 +26,8 @@ _LINE_START = re.compile(rb'\{\s*"v"\s*:')
 _PLAIN_LABEL = re.compile(r"[\w .:-]*", re.ASCII)  # No JSON writer escapes these.
 _TIMES = ("elapsed_seconds", "idle_seconds", "silent_seconds")
 _NULLABLE = {"label": str, "model": str, "status_code": int, "next_probe_seconds": float}
-_REQUIRED = {
+_FIELDS = {
+    **_NULLABLE,
     **dict.fromkeys(("call_id", "endpoint", "method", "state", "phase"), str),
     **dict.fromkeys(("active", "response_seen", "probe_active"), bool),
     **dict.fromkeys(("attempt", "bytes_received"), int),
@@ -83,11 +84,14 @@ def _record(line: bytes) -> dict[str, Any] | None:
 
 
 def _entry(record: dict[str, Any]) -> Entry | None:
-    call = {name: record["call"].get(name) for name in (*_REQUIRED, *_NULLABLE)}
-    if not all(_is(call[name], kind) for name, kind in _REQUIRED.items()) or not all(
-        call[name] is None or _is(call[name], kind) for name, kind in _NULLABLE.items()
-    ):
-        return None
+    call = {}
+    for name, kind in _FIELDS.items():
+        value = record["call"].get(name)
+        if kind is int and type(value) is float and value.is_integer():  # To JSON, 1.0 is 1.
+            value = int(value)
+        if not (_is(value, kind) or (value is None and name in _NULLABLE)):
+            return None
+        call[name] = value
     detail, interval = record.get("detail"), record.get("heartbeat_interval")
     return Entry(
         CallStatus(**call),
@@ -121,9 +125,8 @@ class Scan:
         """Whether the file holds a call at all, with any label."""
         self._bytes_read = 0
         self._reached = math.inf
-        self._longest_heartbeat = _DEFAULT_HEARTBEAT
 
-    def _last_lines(self) -> Iterator[list[dict[str, Any]]]:
+    def _last_lines(self) -> Iterator[list[Entry]]:
         """A block's worth at a time. Afterwards `_reached` is the newest time in that block."""
         label = self._label
         needle = b'"%b"' % label.encode() if label and _PLAIN_LABEL.fullmatch(label) else b""
@@ -131,26 +134,26 @@ class Scan:
         for block in _blocks(self._file):
             self._bytes_read += len(block)
             lines = (block if needle in block else block[-8192:]).splitlines()[::-1]
-            newest = next(filter(None, map(_record, lines)), None)
+            newest = next(filter(None, map(_entry, filter(None, map(_record, lines)))), None)
             if newest:
-                self.found_any, self._reached = True, newest["time"]
-            records = []
+                self.found_any, self._reached = True, newest.time
+            entries = []
             for record in filter(None, (_record(line) for line in lines if needle in line)):
                 call_id = record["call"]["call_id"]
                 if label is not None and record["call"].get("label") != label:
                     continue
-                if call_id not in seen:
+                if call_id not in seen and (entry := _entry(record)):
                     seen.add(call_id)
-                    records.append(record)
+                    entries.append(entry)
                 if record.get("type") == "call_started":
                     seen.discard(call_id)
-            yield records
+            yield entries
 
     def newest(self) -> Entry | None:
         """The call that started last."""
         best, margin = None, _MARGIN_BLOCKS
-        for records in self._last_lines():
-            for entry in filter(None, map(_entry, records)):
+        for entries in self._last_lines():
+            for entry in entries:
                 if best is None or entry.started > best.started:
                     best = entry
             # A call that started later has all its lines after that moment. The margin is for
@@ -163,14 +166,13 @@ class Scan:
 
     def active(self, now: float) -> list[Entry]:
         """Oldest first. A live call writes at each heartbeat, so it cannot be further back."""
-        found = []
-        for records in self._last_lines():
-            for record in records:
-                if _is(interval := record.get("heartbeat_interval", 0), float):
-                    self._longest_heartbeat = max(self._longest_heartbeat, interval)
-                if record["call"].get("active") and (entry := _entry(record)):
+        found, longest_heartbeat = [], _DEFAULT_HEARTBEAT
+        for entries in self._last_lines():
+            for entry in entries:
+                longest_heartbeat = max(longest_heartbeat, entry.heartbeat_interval or 0)
+                if entry.call.active:
                     found.append(entry)
-            horizon = now - 2 * self._longest_heartbeat - _SLACK
+            horizon = now - 2 * longest_heartbeat - _SLACK
             if self._bytes_read >= WINDOW and self._reached < horizon:
                 break
         return sorted(found, key=lambda entry: entry.started)
