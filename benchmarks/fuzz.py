@@ -44,8 +44,8 @@ def verdict(media, codings, path, body, size):
     for start in range(0, len(body), size):
         meter.add(min(start + size, len(body)), body[start : start + size])
         if size % 2:
-            meter.settle()
-    meter.settle()
+            meter.catch_up()
+    meter.catch_up()
     return meter.last, meter.complete, meter.answered
 
 

@@ -52,7 +52,7 @@ def judge(media, encoding, body):
     meter, started = Meter(media, [encoding] if encoding else [], "/responses"), time.process_time()
     for start in range(0, len(body), 65536):
         meter.add(1, body[start : start + 65536])
-    meter.settle()
+    meter.catch_up()
     return time.process_time() - started
 
 

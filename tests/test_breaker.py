@@ -22,7 +22,7 @@ class Bench:
     def end(self, call, outcome, now=0, progress=False, retry=False):
         if progress:
             self.progress(call)
-        call.settle()
+        call.catch_up()
         call.end(Verdict(outcome))
         self.breaker.record(call, now, counted_before=retry)
 

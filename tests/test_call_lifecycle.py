@@ -74,7 +74,7 @@ class Life(RuleBasedStateMachine):
         watch.due = float("inf")
         due = watch.check_clocks(self.now, self.now + self.slept)
         if not call.verdict:
-            due = min(due, watch.examine(self.now, call.settle))
+            due = min(due, watch.examine(self.now, call.catch_up))
         watch.due = min(watch.due, due)
         assert call.verdict or due > self.now
 
@@ -146,7 +146,7 @@ class Life(RuleBasedStateMachine):
         elif how == "finish" and not call.halt:
             call.end(verdicts.COMPLETED, reuse=True)
         elif how == "vanish":
-            call.settle()
+            call.catch_up()
             call.peer_vanished()
         elif how == "stale" and len(self.wires) > 1:
             call.halt_attempt(verdicts.FAILED, self.wires[0])

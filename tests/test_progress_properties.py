@@ -26,8 +26,8 @@ def verdict(media, body, cuts, settle_each):
     for start, end in itertools.pairwise([0, *cuts]):
         meter.add(end, body[start:end])
         if settle_each:
-            meter.settle()
-    meter.settle()
+            meter.catch_up()
+    meter.catch_up()
     return meter.first, meter.last, meter.complete, meter.answered, meter.between_frames
 
 
@@ -49,7 +49,7 @@ def test_no_bytes_make_it_raise(media, codings, chunks):
     meter = Meter(media, codings, "/messages")
     for stamp, chunk in enumerate(chunks, 1):
         meter.add(stamp, chunk)
-    assert meter.settle()
+    assert meter.catch_up()
     assert meter.last is None or 1 <= meter.first <= meter.last <= len(chunks)
 
 

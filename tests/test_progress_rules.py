@@ -20,7 +20,7 @@ def watch(*chunks, content_type=SSE, encoding="", path="", hook=None):
     body = Meter(media_type(content_type), decoding.codings(encoding), path, hook)
     for stamp, chunk in enumerate(chunks, 1):
         body.add(stamp, chunk)
-    body.settle()
+    body.catch_up()
     return body
 
 

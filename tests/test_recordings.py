@@ -27,7 +27,7 @@ def test_every_frame_is_judged_as_labelled(size):
             text = (case[part] or "").encode()
             for start in range(0, len(text), size):
                 meter.add(part, text[start : start + size])
-        meter.settle()
+        meter.catch_up()
         assert (meter.last == "frame") is case["progress"], case["name"]
 
 
@@ -51,5 +51,5 @@ def test_every_body_makes_progress_and_none_is_complete_before_its_last_frame():
         for line in body.splitlines(keepends=True):
             assert not (meter.complete and b'"delta"' in line), entry["file"]
             meter.add(1, line)
-            meter.settle()
+            meter.catch_up()
         assert meter.last, entry["file"]

@@ -75,7 +75,7 @@ class AsyncWire(Wire):
     def disown(self) -> None:
         self._lock = threading.RLock()
         _disowned.append(self._stream)
-        self.is_cut, self.watcher, self._stream = True, None, None
+        self.is_cut, self.observer, self._stream = True, None, None
 
     def starved_at(self, wake: Callable[[], None]) -> float:
         if not self._checking and self._begun != self._succeeded:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 import sys
 import threading
@@ -34,8 +35,14 @@ class Loop(ABC):
     @abstractmethod
     def _call_soon(self, callback: Callable[[], object]) -> None: ...
 
+    @property
+    def is_closed(self) -> bool:
+        """From any thread. Whether the loop has gone, and left tasks that will never run again."""
+        return False
+
     @abstractmethod
-    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None: ...
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """On the loop. The task gets a copy of the current context."""
 
     @abstractmethod
     def current_task(self) -> object: ...
@@ -63,6 +70,10 @@ class _Asyncio(Loop):
 
     def _call_soon(self, callback: Callable[[], object]) -> None:
         self._loop.call_soon_threadsafe(callback)
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._loop.is_closed())
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         task = self._loop.create_task(work())
@@ -152,7 +163,7 @@ class _Trio(Loop):
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
-            self._trio.lowlevel.spawn_system_task(work)
+            self._trio.lowlevel.spawn_system_task(work, context=contextvars.copy_context())
         except RuntimeError:  # The run is ending, and takes no more tasks.
             return
 

@@ -19,7 +19,7 @@ from .. import _clock
 from .._process import reset_after_fork
 from .keepalive import SocketOptions
 from .stock import Route
-from .wire import Watcher, Wire
+from .wire import Observer, Wire
 
 LEASE = "httpx_liveness.lease"
 """The request extension that carries a lease through the stock transport to the pool."""
@@ -42,16 +42,16 @@ class Lease:
         self,
         pool: Pool,
         route: Route,
-        watcher: Watcher,
+        observer: Observer,
         *,
         trace: object = None,
         fresh: bool = False,
     ) -> None:
-        """`trace` is an httpcore callback through which the watcher follows a new connection."""
+        """`trace` is an httpcore callback through which the observer follows a new connection."""
         self.trace = trace
         self.pool = pool
         self.route = route
-        self.watcher: Watcher | None = watcher
+        self.observer: Observer | None = observer
         self.fresh = fresh
         self.granted = False
         self.released = False
@@ -116,7 +116,7 @@ class Pool:
                     wire = new_wire()
                     self._wires.add(wire)
                     connection = Connection(key, lease.route.connection(origin, wire), wire)
-                connection.wire.watcher = lease.watcher
+                connection.wire.observer = lease.observer
                 lease.connection = connection
                 unusable += self._take_surplus()
             for other in unusable:
@@ -126,8 +126,8 @@ class Pool:
         # Tracing costs a small request 5%, and a reused HTTP/1.1 connection can do without.
         if is_new or connection.wire.is_http2:
             request.extensions["trace"] = lease.trace
-        elif watcher := lease.watcher:
-            watcher.enter("sending")
+        elif observer := lease.observer:
+            observer.enter("sending")
         return connection
 
     def _take_idle(self, key: object) -> Connection | None:
@@ -153,13 +153,13 @@ class Pool:
             self._holders.discard(lease)
             connection, surplus = lease.connection, []
             if connection and reuse:
-                lease.connection = connection.wire.watcher = None
+                lease.connection = connection.wire.observer = None
                 if connection.core.is_idle() and connection.core.is_available():
                     connection.idle_since = _clock.awake()
                     self._idle.append(connection)
                     connection, surplus = None, self._take_surplus()
             to_wake = [lease.wake]
-            lease.wake = lease.watcher = lease.trace = None
+            lease.wake = lease.observer = lease.trace = None
             while self._queue and len(self._holders) < self._max:
                 waiter = self._queue.popitem(last=False)[0]
                 self._holders.add(waiter)
@@ -176,7 +176,7 @@ class Pool:
         """After an upgrade, the connection is the response's to close. It takes no slot."""
         with self._lock:
             if lease.connection and not lease.released:
-                lease.connection.wire.watcher = None
+                lease.connection.wire.observer = None
                 lease.connection = None
 
     def _cut_all(self) -> list[Wire]:
@@ -189,7 +189,7 @@ class Pool:
 
 
 def _discard(connection: Connection, *, reset: bool = False) -> None:
-    connection.wire.watcher = None
+    connection.wire.observer = None
     connection.wire.cut(reset=reset)
 
 

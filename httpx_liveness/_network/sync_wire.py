@@ -38,7 +38,7 @@ class SyncWire(Wire):
 
     def disown(self) -> None:
         self._lock = threading.RLock()
-        self.is_cut, self.watcher, self._pause = True, None, None
+        self.is_cut, self.observer, self._pause = True, None, None
         if self._socket:
             self._socket.disown()
 

@@ -19,7 +19,7 @@ _WRITE_PIECE = 1024 * 1024  # An upload is seen to move each time that a piece h
 _HTTP2_DATA_AND_HEADERS = (b"\x00", b"\x01")
 
 
-class Watcher(Protocol):
+class Observer(Protocol):
     @property
     def connecting(self) -> bool: ...
 
@@ -35,7 +35,7 @@ class Watcher(Protocol):
 class Wire(ABC):
     def __init__(self, httpcore: Any, options: SocketOptions) -> None:
         self.options = options
-        self.watcher: Watcher | None = None
+        self.observer: Observer | None = None
         self.is_http2 = False
         self.is_cut = False
         self.heard_at = 0.0
@@ -70,9 +70,9 @@ class Wire(ABC):
 
     def _about_to_read(self) -> None:
         """HTTP/1.1 reads only once the request is out. HTTP/2 also reads to learn its window."""
-        watcher, self._has_written = self.watcher, False
-        if watcher and not self.is_http2:
-            watcher.request_sent()
+        observer, self._has_written = self.observer, False
+        if observer and not self.is_http2:
+            observer.request_sent()
 
     def _heard(self, data: bytes) -> bytes:
         if not data and self.is_cut:  # On a close-delimited body, EOF would pass for the end.
@@ -83,18 +83,18 @@ class Wire(ABC):
 
     def _pieces(self, buffer: bytes) -> Iterator[memoryview]:
         # HTTP/2 also writes answers to the server's pings, and those move nothing.
-        watcher, self._has_written = self.watcher, True
+        observer, self._has_written = self.observer, True
         if self.is_http2 and buffer[3:4] not in _HTTP2_DATA_AND_HEADERS:
-            watcher = None
+            observer = None
         for start in range(0, len(buffer), _WRITE_PIECE):
-            if watcher:
-                watcher.upload_moved()
+            if observer:
+                observer.upload_moved()
             yield memoryview(buffer)[start : start + _WRITE_PIECE]
 
     @property
     def _in_handshake(self) -> bool:
-        watcher = self.watcher
-        return watcher is not None and watcher.connecting
+        observer = self.observer
+        return observer is not None and observer.connecting
 
     def _timeout(self, timeout: float | None) -> float | None:
         """A proxy's handshake is part of connecting, though httpcore gives it no such timeout."""
@@ -103,6 +103,6 @@ class Wire(ABC):
         return timeout
 
     def _check_peer(self, error: Exception) -> None:
-        watcher = self.watcher
-        if watcher and not watcher.connecting and peer_given_up(error):
-            watcher.peer_vanished()
+        observer = self.observer
+        if observer and not observer.connecting and peer_given_up(error):
+            observer.peer_vanished()

@@ -1,7 +1,7 @@
 """Watches one body, and knows when it last made progress.
 
 The reader only appends chunks to a short tail. They are judged when the tail fills, or when
-somebody needs the answer and calls `settle`, from any thread.
+somebody needs the answer and calls `catch_up`, from any thread.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class Meter(Generic[Stamp]):
         self._is_plain_frames = False
         self._room = self._capacity = _TAIL_BYTES
         self._lock = threading.RLock()
-        self._settling = False
+        self._judging = False
         self._start = b""
         self._expect_bom = True
         self._first_byte: Stamp | None = None
@@ -108,7 +108,7 @@ class Meter(Generic[Stamp]):
     def _make_room(self) -> None:
         # While nobody else asks, the tail grows, so that a burst is judged less often.
         capacity = min(2 * self._capacity, _LONGEST_TAIL)
-        self.settle()
+        self.catch_up()
         self._room = self._capacity = capacity
 
     def _open(self, stamp: Stamp, text: bytes) -> bytes:
@@ -138,7 +138,7 @@ class Meter(Generic[Stamp]):
         self._is_plain_frames = self._inflate is None
         return text
 
-    def settle(self, *, only_if_quick: bool = False) -> bool:
+    def catch_up(self, *, only_if_quick: bool = False) -> bool:
         """Judge the tail. With `only_if_quick`, refuse to wait, run user code or do much work."""
         judge = self._judge
         if judge is None:
@@ -146,23 +146,23 @@ class Meter(Generic[Stamp]):
         if not self._lock.acquire(blocking=not only_if_quick):
             return False
         try:
-            # `_settling` is seen only on re-entry, from a signal handler or from `is_progress`.
-            if self._settling or not (count := len(self._tail)):
-                return not self._settling
+            # `_judging` is seen only on re-entry, from a signal handler or from `is_progress`.
+            if self._judging or not (count := len(self._tail)):
+                return not self._judging
             if only_if_quick and (
                 self._is_progress is not None
                 or judge.framer.data_held > _TAIL_BYTES
                 or len(self._tail[-1]) > _TAIL_BYTES
             ):
                 return False
-            self._settling = True
+            self._judging = True
             self._room = self._capacity = _TAIL_BYTES
             try:
                 stamps, chunks = self._tail[0:count:2], self._tail[1:count:2]
                 del self._tail[:count]
                 judge.feed(stamps, chunks)
             finally:
-                self._settling = False
+                self._judging = False
             return True
         finally:
             self._lock.release()
@@ -170,7 +170,7 @@ class Meter(Generic[Stamp]):
     def after_fork(self) -> None:
         self._lock = threading.RLock()
 
-    # What follows is true as of the last `settle`.
+    # What follows is true as of the last `catch_up`.
 
     @property
     def first(self) -> Stamp | None:

@@ -39,7 +39,7 @@ class Breaker:
         key, limits = (call.subject.origin, call.subject.model), call.limits
         circuit = self._circuits.get(key)
         if trial := circuit and circuit.trial:
-            trial.settle()
+            trial.catch_up()
         with self._lock:
             self._count_ended()
             circuit = self._circuits.get(key)

@@ -195,7 +195,7 @@ class Call:
     def end(self, verdict: Verdict, *, reuse: bool = False) -> bool:
         """True if this verdict is the one that counts."""
         if not (verdict.is_whole or self.verdict):
-            self.settle(only_if_quick=True)  # For the breaker, and the last event's times.
+            self.catch_up(only_if_quick=True)  # For the breaker, and the last event's times.
         with self._lock:
             won = self.verdict is None
             if won:
@@ -221,7 +221,7 @@ class Call:
 
     def give_up(self, verdict: Verdict | None = None) -> None:
         """End a call that nobody is reading. With the whole answer delivered, it is complete."""
-        self.settle()
+        self.catch_up()
         if self.bytes_received == self.expected_bytes:
             verdict = verdicts.COMPLETED
         elif self.meter and self.meter.answered:
@@ -250,11 +250,11 @@ class Call:
             self.meter.after_fork()
         self.abort("it belongs to the process that forked this one")
 
-    # Questions. Those about progress are answered as of the last `settle`.
+    # Questions. Those about progress are answered as of the last `catch_up`.
 
-    def settle(self, *, only_if_quick: bool = False) -> bool:
+    def catch_up(self, *, only_if_quick: bool = False) -> bool:
         meter = self.meter
-        return meter is None or meter.settle(only_if_quick=only_if_quick)
+        return meter is None or meter.catch_up(only_if_quick=only_if_quick)
 
     @property
     def has_progressed(self) -> bool:

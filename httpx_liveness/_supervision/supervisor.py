@@ -106,7 +106,7 @@ class Supervisor:
                 while True:
                     if isinstance(item, Watch):
                         heapq.heappush(soon, (item.due, next(order), item))
-                    elif item.settle(only_if_quick=True):
+                    elif item.catch_up(only_if_quick=True):
                         item.give_up()
                     else:
                         start_thread("judge", item.give_up)
@@ -125,7 +125,7 @@ class Supervisor:
             if watch.examining:
                 due = min(due, now + 0.05)
             elif not watch.call.verdict:
-                examined = watch.examine(now, partial(watch.call.settle, only_if_quick=True))
+                examined = watch.examine(now, partial(watch.call.catch_up, only_if_quick=True))
                 if examined is None:
                     watch.examining = True
                     if not start_thread("judge", partial(self._examine_aside, watch)):
@@ -140,7 +140,7 @@ class Supervisor:
         """For a tail that takes user code or a while to judge."""
         due = None
         try:
-            due = watch.examine(_clock.awake(), watch.call.settle)
+            due = watch.examine(_clock.awake(), watch.call.catch_up)
         finally:
             watch.examining = False
             self.look_by(watch, _clock.awake() + _SCAN_INTERVAL if due is None else due)

@@ -92,14 +92,14 @@ class Watch:
     def _ceiling_left(self, now_with_sleep: float) -> float:
         return self.call.ceiling_from + self.call.limits.ceiling - now_with_sleep
 
-    # The checks that do. `settle` says whether it could judge the tail.
+    # The checks that do. `catch_up` says whether it could judge the tail.
 
-    def examine(self, now: float, settle: Callable[[], bool]) -> float | None:
-        """None if `settle` refused, and this has to be done again where it can."""
+    def examine(self, now: float, catch_up: Callable[[], bool]) -> float | None:
+        """None if `catch_up` refused, and this has to be done again where it can."""
         call = self.call
         if self.can_drain:
             self.expect_last_frame()  # Before judging, so that no chunk falls between.
-        if not settle():
+        if not catch_up():
             return None
         lease = call.lease
         wire = lease.wire if lease and not call.halt else None
@@ -111,7 +111,7 @@ class Watch:
             if self._suspicion is None or self._suspicion.wire is not wire:
                 self._suspicion = Suspicion(wire, now)
             lag = now - min(now, self._suspicion.caught_up_at(now, self._stall_limit(), self.wake))
-            if not settle():
+            if not catch_up():
                 return None
             overdue = self._idle(now) - self._stall_limit()
             if overdue >= lag:

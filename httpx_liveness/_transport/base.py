@@ -164,5 +164,5 @@ class TransportBase:
 
 
 def _fresh_status(call: Call) -> CallStatus:
-    call.settle()
+    call.catch_up()
     return call.status()

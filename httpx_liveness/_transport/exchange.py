@@ -138,7 +138,7 @@ class Exchange:
         if call.halt:
             raise Halted
         if self._shared.reporter.shows_times:
-            call.settle()
+            call.catch_up()
         if not call.end(verdicts.COMPLETED, reuse=True):
             raise Halted
 
@@ -157,7 +157,7 @@ class Exchange:
         if not isinstance(error, Exception):  # The caller's own interrupt or cancellation.
             call.end(verdicts.CLOSED)
             raise error
-        call.settle()
+        call.catch_up()
         failure: Verdict | BaseException = call.halt or error
         if self._may_reconnect(failure):
             cause = failure.message if isinstance(failure, Verdict) else type(error).__name__
