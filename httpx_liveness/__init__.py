@@ -19,7 +19,7 @@ from ._errors import (
 from ._network.keepalive import TCPKeepalive
 from ._progress.rules import Frame
 from ._settings import Settings
-from ._status import CallStatus, Event
+from ._status import CallStatus, Event, EventType, Outcome, Phase
 
 __all__ = [
     "AsyncLivenessTransport",
@@ -29,9 +29,12 @@ __all__ = [
     "CircuitOpen",
     "ConnectionLost",
     "Event",
+    "EventType",
     "Frame",
     "LivenessError",
     "LivenessTransport",
+    "Outcome",
+    "Phase",
     "ProviderUnreachable",
     "Scope",
     "Settings",

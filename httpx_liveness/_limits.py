@@ -35,6 +35,8 @@ def is_local(host: str) -> bool:
 
 
 class Limits:
+    """Only the call's owner changes them, once, when the headers arrive."""
+
     __slots__ = (
         "_explicit",
         "_is_subscription",
@@ -61,6 +63,7 @@ class Limits:
         wants_stream: bool = True,
         is_subscription: bool = False,
         client_connect: bool = False,
+        is_replayable: bool = True,
     ) -> None:
         """`is_subscription` covers downloads too. `client_connect` says that the client brings a
         connect timeout that somebody chose."""
@@ -71,7 +74,7 @@ class Limits:
         self.first_progress: float = get("first_progress_timeout", self.stall)
         self.connect: float = get("connect_timeout", inf if client_connect else 30.0)
         self.drain: float = get("drain_timeout", 2.0)
-        self.reconnects: float = get("reconnects", 0)
+        self.reconnects: float = get("reconnects", 0) if is_replayable else 0
         self.breaker_threshold: float = get("breaker_threshold", inf)
         self.breaker_cooldown: float = get("breaker_cooldown", 60.0)
         self.probe_interval: float = get("probe_interval", inf if local else 300.0)
@@ -98,7 +101,7 @@ class Limits:
         name = "first_progress_timeout"
         return name if name in self._explicit else "stall_timeout"
 
-    def headers_arrived(self, announce_sse: bool) -> None:
+    def headers_arrived(self, *, announce_sse: bool) -> None:
         """A download or a subscription is not a model call: lift its defaults."""
         if not self._is_subscription:
             return

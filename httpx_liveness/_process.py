@@ -1,12 +1,10 @@
-"""What belongs to the process: its helper threads, its ids, and forgetting both after a fork."""
+"""What belongs to the process: its ids, and forgetting the parent's state after a fork."""
 
 from __future__ import annotations
 
 import itertools
 import os
-import threading
 import weakref
-from collections.abc import Callable
 from typing import Protocol
 
 
@@ -15,11 +13,12 @@ class Inheritable(Protocol):
         """Drop the parent's state. Any lock may be held by a thread that no longer exists."""
 
 
-_inheritable: weakref.WeakSet[Inheritable] = weakref.WeakSet()
+_inheritable: weakref.WeakKeyDictionary[Inheritable, None] = weakref.WeakKeyDictionary()
 
 
 def reset_after_fork(state: Inheritable) -> None:
-    _inheritable.add(state)
+    """A child resets each in the order of these calls, so a part goes before its whole."""
+    _inheritable[state] = None
 
 
 def _after_fork() -> None:
@@ -32,7 +31,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class _UniqueIds:
-    """Unique also among the processes that share a ledger."""
+    """Unique also among the processes that share a ledger. Any thread may take one."""
 
     def __init__(self) -> None:
         self.after_fork()
@@ -46,53 +45,3 @@ class _UniqueIds:
 
 
 unique_ids = _UniqueIds()
-
-
-def start_thread(name: str, work: Callable[[], object]) -> bool:
-    """Run `work` on a daemon thread. False if there is none to be had, as at interpreter exit."""
-    try:
-        threading.Thread(target=work, name=f"httpx-liveness-{name}", daemon=True).start()
-    except RuntimeError:
-        return False
-    return True
-
-
-class OnDemandThread:
-    """At most one thread, which runs `work` and leaves when that returns with nothing to do.
-
-    Make work visible to `has_work` first, and then call `ensure`, which waits for no lock.
-    """
-
-    def __init__(self, name: str, work: Callable[[], None], has_work: Callable[[], bool]) -> None:
-        self._name = name
-        self._work = work
-        self._has_work = has_work
-        self._token = threading.Lock()
-        self._ident: int | None = None
-
-    @property
-    def is_running(self) -> bool:
-        return self._token.locked()
-
-    @property
-    def is_current(self) -> bool:
-        return self._ident == threading.get_ident()
-
-    def ensure(self) -> bool:
-        """False if there is no thread to be had."""
-        if self._token.acquire(blocking=False) and not start_thread(self._name, self._run):
-            self._token.release()
-            return False
-        return True
-
-    def _run(self) -> None:
-        while True:
-            self._ident = threading.get_ident()
-            try:
-                self._work()
-            finally:
-                self._ident = None
-                self._token.release()
-            # Whoever added work before the release counted on this thread.
-            if not (self._has_work() and self._token.acquire(blocking=False)):
-                return

@@ -40,7 +40,7 @@ _NAMES = tuple(Settings.__annotations__)
 _COUNTS = ("reconnects", "breaker_threshold", "probe_failures")
 
 
-def _checked(name: str, value: Any, where: str) -> Any:
+def _checked(name: str, value: object, where: str) -> float | str:
     if name == "label":
         if not isinstance(value, str):
             raise TypeError(f"{where} must be a string, not {type(value).__name__}")
@@ -71,6 +71,12 @@ def check(settings: object, where: str = "") -> Layer:
         if value is not None:
             layer[name] = _checked(name, value, place)
     return layer
+
+
+def describe(layer: Layer) -> str:
+    """For a `repr`, with a space before each setting."""
+    shown = {name: f"{v:g}" if isinstance(v, float) else repr(v) for name, v in layer.items()}
+    return "".join(f" {name}={value}" for name, value in shown.items())
 
 
 _warned: set[tuple[str, str]] = set()
@@ -107,18 +113,18 @@ def _first_match(patterns: list[tuple[str, Layer]], name: str) -> Layer:
 
 
 class Precedence:
-    """The layers that a transport holds."""
+    """The layers that a transport holds. They never change."""
 
     def __init__(
         self, settings: object, hosts: object, models: object, environ: Mapping[str, str]
     ) -> None:
-        self._base = _from_environment(environ) | check(settings)
+        self.base = _from_environment(environ) | check(settings)
         self._hosts = [(pattern.lower(), layer) for pattern, layer in _patterns(hosts, "hosts")]
         self._models = _patterns(models, "models")
 
     def explicit(self, host: str, model: str | None, inner: Iterable[Layer]) -> Layer:
         """All that anybody set for a call. `inner` is its scopes, outermost first, then its own."""
-        merged = self._base.copy()
+        merged = self.base.copy()
         if self._hosts:
             merged |= _first_match(self._hosts, host)
         if self._models and model is not None:

@@ -104,7 +104,7 @@ def test_closing_a_response_under_its_reader(serve, connect, tls):
     stream = client.open(serve(handle, tls=tls).url)
     reader = in_thread(stream.rest)
     eventually(lambda: client.transport.status().bytes_received)
-    eventually(lambda: client.transport._shared.newest.stopwatch.running)
+    eventually(lambda: client.transport._shared.newest.attempt.stopwatch.running)
     stream.close()
     with pytest.raises(CallAborted):
         reader.result(5)
@@ -263,9 +263,8 @@ def test_a_dropped_response_leaves_nothing_behind(read_first, provide, connect):
     stream = client.open(provider.url)
     if read_first:
         stream.next()
-    call_id = client.transport.status().call_id
     del stream
-    eventually(lambda: (gc.collect(), supervisor.get(call_id) is None)[1])
+    eventually(lambda: (gc.collect(), not supervisor.calls(client.transport._shared))[1])
     assert client.transport.status().state == "closed"
     assert provider.requests[0].disconnected.wait(5)
 

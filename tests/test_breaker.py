@@ -2,7 +2,7 @@ import time
 
 import pytest
 from support.bodies import token
-from support.core import make_call, receive_headers
+from support.core import make_attempt, make_call, receive_headers
 
 from httpx_liveness import CircuitOpen, StreamStalled
 from httpx_liveness._supervision import breaker
@@ -15,20 +15,21 @@ class Bench:
     def __init__(self):
         self.breaker = breaker.Breaker()
 
-    def begin(self, now=0, **options):
-        call = make_call(**{"breaker_threshold": 2, **options})
+    def begin(self, now=0, previous=None, breaker_threshold=2, **subject):
+        attempt = make_attempt(**subject)
+        call = make_call(attempt=attempt, previous=previous, breaker_threshold=breaker_threshold)
         return None if self.breaker.refusal(call, now) else call
 
-    def end(self, call, outcome, now=0, progress=False, retry=False):
+    def end(self, call, outcome, now=0, progress=False):
         if progress:
             self.progress(call)
         call.catch_up()
-        call.end(Verdict(outcome))
-        self.breaker.record(call, now, counted_before=retry)
+        call.finish(Verdict(outcome))
+        self.breaker.record(call, call.verdict, now)
 
     def progress(self, call):
-        receive_headers(call)
-        call.deliver(token())
+        receive_headers(call.attempt)
+        call.attempt.receive(token())
 
     def run(self, *outcomes, **options):
         for outcome in outcomes:
@@ -48,7 +49,15 @@ def test_what_resets_the_count_and_what_does_not():
     assert Bench().run("stalled").run("closed", progress=True).run("stalled").begin()
     assert not Bench().run("stalled", "failed", "aborted", "stalled").begin()
     assert not Bench().run("stalled", "stalled", progress=True).begin()
-    assert Bench().run("stalled").run("stalled", "stalled", retry=True).begin()
+
+
+def test_neither_a_retry_nor_an_end_that_is_reported_twice_counts():
+    bench, call = Bench(), None
+    for _ in range(3):
+        call = bench.begin(previous=call)
+        bench.end(call, "stalled")
+        bench.end(call, "stalled")
+    assert bench.begin()
 
 
 def test_one_trial_goes_through_and_settles_at_its_first_progress():

@@ -15,14 +15,16 @@ from hypothesis.stateful import (
 )
 from support.bodies import DONE, PING, token
 from support.clients import eventually
-from support.core import FakeWire, make_call, receive_headers
+from support.core import make_attempt, receive_headers, send
 
 from httpx_liveness import _clock
+from httpx_liveness._limits import Limits
 from httpx_liveness._supervision import verdicts
-from httpx_liveness._supervision.call import Halted
+from httpx_liveness._supervision.attempt import AttemptStopped
+from httpx_liveness._supervision.call import Call
+from httpx_liveness._supervision.monitor import Monitor
 from httpx_liveness._supervision.probes import Origin, Probe, ProbeResult, ProbeTally
 from httpx_liveness._supervision.supervisor import supervisor
-from httpx_liveness._supervision.watch import Watch
 
 STALL, CEILING, DRAIN = 40, 200, 2
 
@@ -34,106 +36,103 @@ class Life(RuleBasedStateMachine):
         clocks = {"awake": lambda: self.now, "with_sleep": lambda: self.now + self.slept}
         self.clocks = mock.patch.multiple(_clock, **clocks)
         self.clocks.start()
-        self.events, self.wires, self.probes = [], [], []
+        self.events, self.attempts, self.probes, self.origin = [], [], [], Origin()
         self.waited = 0.0  # The model's own stall clock.
         self.is_complete = False
 
     @initialize(reconnects=st.integers(0, 2))
     def start(self, reconnects):
-        self.call = make_call(
+        limits = {"stall_timeout": STALL, "max_call_seconds": CEILING, "reconnects": reconnects}
+        pace = {"probe_interval": 10, "probe_failures": 2, "heartbeat_interval": 15}
+        self.limits = Limits(limits | pace)
+        self.call = Call(
+            self.new_attempt(),
+            self.limits,
             lambda kind, call, detail: self.events.append((kind, call.status())),
-            stall_timeout=STALL,
-            max_call_seconds=CEILING,
-            reconnects=reconnects,
-            probe_interval=10,
-            probe_failures=2,
-            heartbeat_interval=15,
         )
-        origin = Origin()
+        self.monitor = Monitor(self.call, lambda monitor, time: None)
+        self.call.start()
+        self.monitor.attempt_began()
 
-        def obtain(call, now, since):
-            self.probes.append(Probe(origin, now))
+    @property
+    def attempt(self):
+        return self.attempts[-1]
+
+    def new_attempt(self):
+        def obtain(now, since):
+            self.probes.append(Probe(self.origin, now))
             return self.probes[-1]
 
-        def look_by(watch, time):
-            watch.due = min(watch.due, time)
-
-        self.watch = Watch(self.call, self.now, look_by, probes=ProbeTally(obtain))
-        self.watch.due = self.watch.first_due(self.now, self.now)
-        self.call.start(lambda: True)
-        self.send()
-
-    def send(self):
-        self.wires.append(FakeWire(lambda: self.now))
-        self.call.begin_attempt(self.wires[-1])
-        self.call.enter("awaiting_headers")
+        self.attempts.append(make_attempt(probes=ProbeTally(self.limits, obtain)))
+        send(self.attempt)
         self.waited = 0.0
+        return self.attempt
 
     def look(self):
-        watch, call = self.watch, self.call
-        watch.due = float("inf")
-        due = watch.check_clocks(self.now, self.now + self.slept)
-        if not call.verdict:
-            due = min(due, watch.examine(self.now, call.catch_up))
-        watch.due = min(watch.due, due)
-        assert call.verdict or due > self.now
+        due = self.monitor.begin_look(self.now, self.now + self.slept)
+        due = min(due, self.monitor.examine(self.now))
+        self.monitor.look_by(due)
+        assert self.call.verdict or due > self.now
 
     def advance(self, time):
-        self.waited += (time - self.now) * (self.call.stopwatch.running and not self.call.halt)
+        is_waiting = self.attempt.stopwatch.running and not self.attempt.verdict
+        self.waited += (time - self.now) * is_waiting
         self.now = time
 
     @rule(seconds=st.sampled_from([0.5, 3, 11, 25, 70]))
     def time_passes(self, seconds):
         end = self.now + seconds
-        while not self.call.verdict and self.watch.due <= end:
-            self.advance(max(self.now + 1e-6, self.watch.due))
+        while not self.call.verdict and self.monitor.due <= end:
+            self.advance(max(self.now + 1e-6, self.monitor.due))
             self.look()
         self.advance(max(end, self.now))
 
     @rule()
     def the_machine_sleeps(self):
         self.slept += 60
-        self.watch.slept = True
-        if not self.call.verdict:
-            self.look()
+        self.monitor.notice_sleep(self.slept)
+        self.time_passes(0)
 
-    @precondition(lambda self: self.call.phase != "receiving" and not self.call.halt)
+    @precondition(lambda self: self.attempt.phase != "receiving" and not self.attempt.verdict)
     @rule()
     def headers_arrive(self):
-        self.wires[-1].heard_at = self.now
-        receive_headers(self.call)
-        self.watch.expect_last_frame()
+        self.attempt.lease.heard_at = self.now
+        receive_headers(self.attempt)
+        self.monitor.expect_last_frame(self.attempt)
+        if not self.call.head:
+            self.call.respond()
 
-    @precondition(lambda self: self.call.phase == "receiving")
+    @precondition(lambda self: self.attempt.phase == "receiving")
     @rule(chunk=st.sampled_from([PING, PING, token(), DONE]), consumer_is_busy=st.booleans())
     def a_chunk_arrives(self, chunk, consumer_is_busy):
-        if self.call.halt:
-            with pytest.raises(Halted):
-                self.call.deliver(chunk)
+        attempt = self.attempt
+        if attempt.verdict:
+            with pytest.raises(AttemptStopped):
+                attempt.receive(chunk)
             return
-        self.wires[-1].heard_at = self.now
-        self.call.resume()
-        self.call.deliver(chunk)
+        attempt.lease.heard_at = self.now
+        attempt.resume()
+        attempt.receive(chunk)
         self.waited *= chunk == PING
         self.is_complete |= chunk == DONE
-        if not consumer_is_busy:
-            self.call.resume()
+        if consumer_is_busy:
+            attempt.pause()
 
     @precondition(lambda self: any(probe.result is None for probe in self.probes))
     @rule(answered=st.sampled_from([False, False, True, None]))
     def a_probe_finishes(self, answered):
         self.probes[-1].finish(ProbeResult(answered, ""), self.now)
 
-    @precondition(lambda self: self.call.halt and not self.call.verdict)
+    @precondition(lambda self: self.call.state == "dropped")
     @rule()
-    def the_owner_finds_its_attempt_halted(self):
+    def the_owner_finds_its_attempt_dropped(self):
         call = self.call
-        assert not call.has_progressed
-        if call.reconnects_left:
-            assert call.reconnect("stall")
-            self.send()
+        assert not self.attempt.has_progressed
+        if call.reconnects < call.limits.reconnects:
+            assert call.reconnect(self.new_attempt(), "stall")
+            self.monitor.attempt_began()
         else:
-            call.end(call.halt)
+            assert call.finish(self.attempt.verdict)
 
     @precondition(lambda self: self.now > 30)
     @rule(how=st.sampled_from(["abort", "close", "finish", "vanish", "stale"]))
@@ -143,14 +142,15 @@ class Life(RuleBasedStateMachine):
             assert call.abort("stop") is (before is None)
         elif how == "close":
             call.close("closed")
-        elif how == "finish" and not call.halt:
-            call.end(verdicts.COMPLETED, reuse=True)
+        elif how == "finish" and not self.attempt.verdict:
+            call.finish(verdicts.COMPLETED)
         elif how == "vanish":
             call.catch_up()
-            call.peer_vanished()
-        elif how == "stale" and len(self.wires) > 1:
-            call.halt_attempt(verdicts.FAILED, self.wires[0])
-            assert call.verdict is before
+            call.end_attempt(self.attempt, verdicts.connection_lost("host"))
+        elif how == "stale" and len(self.attempts) > 1:
+            state = call.state
+            call.end_attempt(self.attempts[0], verdicts.FAILED)
+            assert call.state == state
         assert before is None or call.verdict is before
 
     @invariant()
@@ -158,16 +158,22 @@ class Life(RuleBasedStateMachine):
         kinds = [kind for kind, _ in self.events]
         assert kinds[0] == "call_started" and kinds.count("response_started") <= 1
         assert kinds.count("call_finished") == (self.call.verdict is not None)
+        assert kinds.count("call_reconnected") == len(self.attempts) - 1
         if self.call.verdict:
-            assert kinds[-1] == "call_finished"
+            assert (kinds[-1], self.call.state) == ("call_finished", "ended")
             assert self.events[-1][1].state == self.call.verdict.outcome
-            assert all(wire.released for wire in self.wires)
-            assert not self.wires[-1].reused or self.call.verdict is verdicts.COMPLETED
+
+    @invariant()
+    def only_a_live_attempt_holds_a_connection(self):
+        for attempt in self.attempts:
+            is_live = attempt is self.attempt and self.call.state == "running"
+            is_reused = attempt is self.attempt and self.call.verdict is verdicts.COMPLETED
+            assert attempt.lease.releases == (set() if is_live else {is_reused})
 
     @invariant()
     def never_early_and_never_late(self):
         call = self.call
-        outcome = call.halt and call.halt.outcome
+        outcome = self.attempt.verdict and self.attempt.verdict.outcome
         if outcome == "stalled":
             assert self.waited >= STALL - 1e-3
         elif outcome == "deadline_exceeded":

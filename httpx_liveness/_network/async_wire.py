@@ -77,6 +77,10 @@ class AsyncWire(Wire):
         _disowned.append(self._stream)
         self.is_cut, self.observer, self._stream = True, None, None
 
+    @property
+    def is_stranded(self) -> bool:
+        return self.loop.is_closed
+
     def starved_at(self, wake: Callable[[], None]) -> float:
         if not self._checking and self._begun != self._succeeded:
             self._checking = True

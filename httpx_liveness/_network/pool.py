@@ -2,71 +2,117 @@
 
 It stands in for httpcore's pool, whose wait cannot be aborted, which shares HTTP/2 connections
 although it cannot end one stream alone, and which takes a connection back before the call on it
-knows that it is over. Here a connection belongs to one lease until that is released, once, so
-a late abort finds nothing to cut. No step depends on the number of calls in flight.
+knows that it is over. Here a connection belongs to one lease until that is released, so a late
+abort finds nothing to cut. No step depends on the number of calls in flight.
 """
 
 from __future__ import annotations
 
 import math
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _clock
 from .._process import reset_after_fork
+from .._threads import Lock
+from .._typing import PoolLimits
 from .keepalive import SocketOptions
-from .stock import Route
+from .stock import Core, Route, StandIn
 from .wire import Observer, Wire
 
-LEASE = "httpx_liveness.lease"
-"""The request extension that carries a lease through the stock transport to the pool."""
+if TYPE_CHECKING:
+    import httpcore
+
+TICKET = "httpx_liveness.ticket"
+"""The request extension that carries a `Ticket` through the stock transport to the pool."""
 
 
-class Connection:
-    __slots__ = ("core", "idle_since", "key", "wire")
+class Connection(NamedTuple):
+    key: object
+    core: Core
+    wire: Wire
 
-    def __init__(self, key: object, core: Any, wire: Wire) -> None:
-        self.key = key
-        self.core = core
-        self.wire = wire
-        self.idle_since = 0.0
+    def discard(self, *, reset: bool = False) -> None:
+        self.wire.report_to(None)
+        self.wire.cut(reset=reset)
 
 
 class Lease:
-    """One attempt's claim on the pool: first a place in the queue, then a connection."""
+    """One attempt's claim on the pool: first a place in the queue, then a connection.
 
-    def __init__(
-        self,
-        pool: Pool,
-        route: Route,
-        observer: Observer,
-        *,
-        trace: object = None,
-        fresh: bool = False,
-    ) -> None:
-        """`trace` is an httpcore callback through which the observer follows a new connection."""
-        self.trace = trace
-        self.pool = pool
+    It has no lock. The owner publishes what it takes and then reads `is_released`; `release`, on
+    any thread, sets that and then reads what was published. So one of them sees the other.
+    """
+
+    def __init__(self, pool: Pool, route: Route, *, fresh: bool = False) -> None:
+        """`fresh` asks for a connection that has not been used."""
         self.route = route
-        self.observer: Observer | None = observer
         self.fresh = fresh
-        self.granted = False
-        self.released = False
-        self.connection: Connection | None = None
-        self.wake: Callable[[], object] | None = None
-        """Tells the owner that the lease was granted or released."""
+        self.is_released = False
+        self._pool: Pool | None = pool
+        self._connection: Connection | None = None
+        self._wake: Callable[[], object] | None = None
 
     @property
     def wire(self) -> Wire | None:
-        connection = self.connection
+        connection = self._connection
         return connection.wire if connection else None
 
+    def on_change(self, wake: Callable[[], object] | None) -> None:
+        """`wake` tells the owner that the lease may have been granted or released."""
+        self._wake = wake
 
-class Pool:
-    def __init__(self, limits: Any, options: SocketOptions) -> None:
+    def wake(self) -> None:
+        if wake := self._wake:
+            wake()
+
+    def attach(self, connection: Connection) -> None:
+        previous, self._connection = self._connection, connection
+        if previous:
+            previous.discard()
+        if self.is_released:
+            self.release(reset=True)
+
+    def release(self, *, reuse: bool = False, reset: bool = False) -> None:
+        """The connection is cut, unless `reuse` says that its response was all read."""
+        self.is_released = True
+        if reuse:
+            self._connection = None
+        elif connection := self._connection:
+            connection.discard(reset=reset)
+        if pool := self._pool:
+            pool.take_back(self, reuse=reuse)
+        self.wake()
+
+    def hand_over(self) -> None:
+        """After an upgrade, the connection is the response's to close. It takes no slot."""
+        if connection := self._connection:
+            connection.wire.report_to(None)
+        self._connection = None
+        self.release()
+
+    def disown(self) -> None:
+        """In a forked child: the slot and the connection are the parent's."""
+        self._pool = self._connection = self._wake = None
+
+
+class Ticket(NamedTuple):
+    lease: Lease
+    observer: Observer
+    trace: object = None
+    """An httpcore callback through which the observer follows a new connection."""
+
+
+class Pool(StandIn):
+    """Any thread may use it. The lock covers the four collections.
+
+    A signal handler can come back in, under the lock, to release a lease. So each change is one
+    step on a dict, and a connection is taken by `pop`, at which only one taker can succeed.
+    """
+
+    def __init__(self, limits: PoolLimits, options: SocketOptions) -> None:
         self._options = options
         self._max = _or_unlimited(limits.max_connections)
         self._max_idle = _or_unlimited(limits.max_keepalive_connections)
@@ -79,105 +125,116 @@ class Pool:
         for wire in list(self._wires):
             wire.disown()
         self._wires = weakref.WeakSet()
-        self._lock = threading.RLock()
-        self._holders: set[Lease] = set()
+        self._lock = Lock()
+        self._holders: dict[Lease, Connection | None] = {}
         self._queue: OrderedDict[Lease, None] = OrderedDict()
-        self._idle: list[Connection] = []  # Oldest first.
+        self._unwoken: set[Lease] = set()
+        self._idle: dict[Connection, float] = {}  # With the time it came back. Oldest first.
 
-    def _claim(self, lease: Lease) -> bool:
-        """True if there is nothing to wait for. Otherwise the lease is in the queue."""
+    # Slots.
+
+    def _claim(self, lease: Lease) -> None:
         with self._lock:
-            if len(self._holders) < self._max and not lease.released:
-                self._holders.add(lease)
-                lease.granted = True
-            elif not lease.released:
+            if len(self._holders) < self._max and not self._queue:
+                self._holders[lease] = None
+            else:
                 self._queue[lease] = None
-            return lease.granted or lease.released
+        if lease.is_released:
+            self.take_back(lease)
+
+    def _must_wait(self, lease: Lease) -> bool:
+        if lease not in self._holders:
+            self._grant()
+        return lease not in self._holders and not lease.is_released
+
+    def _grant(self) -> None:
+        with self._lock:
+            while len(self._holders) < self._max and (waiter := self._first_in_queue()):
+                self._unwoken.add(waiter)
+                self._holders.setdefault(waiter)
+                self._queue.pop(waiter, None)
+                if waiter.is_released:
+                    self._holders.pop(waiter, None)
+        for waiter in self._unwoken.copy():
+            waiter.wake()
+            self._unwoken.discard(waiter)
+
+    def _first_in_queue(self) -> Lease | None:
+        for lease in self._queue:  # A handler could run between `iter` and `next`.
+            return lease
+        return None
+
+    def take_back(self, lease: Lease, *, reuse: bool = False) -> None:
+        with self._lock:
+            self._queue.pop(lease, None)
+            connection = self._holders.pop(lease, None)
+            if connection and reuse and connection.core.is_available():
+                connection.wire.report_to(None)
+                self._idle[connection], connection = _clock.awake(), None
+        if connection and reuse:
+            connection.discard()
+        self._grant()
+        self._trim()
+
+    # Connections.
 
     def _checkout(
-        self, lease: Lease, request: Any, place: object, new_wire: Callable[[], Wire]
+        self,
+        ticket: Ticket,
+        request: httpcore.Request,
+        place: object,
+        new_wire: Callable[[], Wire],
     ) -> Connection:
         """Give the lease a connection, in place of any that turned out to be unusable.
 
         `place` is the event loop, if any. A connection cannot move to another.
         """
+        lease, observer, trace = ticket
         origin = request.url.origin
         key = (origin.scheme, origin.host, origin.port, place)
-        while True:
-            with self._lock:
-                if lease.released:
-                    raise lease.route.httpcore.ConnectError("The call has ended")
-                if not lease.granted:
-                    raise lease.route.httpcore.PoolTimeout()
-                unusable = [lease.connection] if lease.connection else []
-                connection = None if lease.fresh else self._take_idle(key)
-                is_new = connection is None
-                if connection is None:
-                    wire = new_wire()
-                    self._wires.add(wire)
-                    connection = Connection(key, lease.route.connection(origin, wire), wire)
-                connection.wire.observer = lease.observer
-                lease.connection = connection
-                unusable += self._take_surplus()
-            for other in unusable:
-                _discard(other)
-            if is_new or not connection.core.has_expired():
-                break
-        # Tracing costs a small request 5%, and a reused HTTP/1.1 connection can do without.
-        if is_new or connection.wire.is_http2:
-            request.extensions["trace"] = lease.trace
-        elif observer := lease.observer:
-            observer.enter("sending")
-        return connection
+        if self._must_wait(lease):
+            raise lease.route.httpcore.PoolTimeout()
+        while not lease.is_released:
+            idle = None if lease.fresh else self._take_idle(key)
+            connection = idle or self._new_connection(key, lease.route, origin, new_wire())
+            connection.wire.report_to(observer)
+            self._holders[lease] = connection
+            lease.attach(connection)
+            self._trim()
+            if not (lease.is_released or (idle and idle.core.has_expired())):
+                # Tracing costs a small request 5%, and a reused HTTP/1.1 connection can do without.
+                if not idle or idle.wire.is_http2:
+                    request.extensions["trace"] = trace
+                else:
+                    observer.send_started()
+                return connection
+        raise lease.route.httpcore.ConnectError("The call has ended")
+
+    def _new_connection(
+        self, key: object, route: Route, origin: httpcore.Origin, wire: Wire
+    ) -> Connection:
+        with self._lock:
+            self._wires.add(wire)
+        for connection in list(self._idle):
+            if connection.wire.is_stranded and self._take(connection):
+                connection.discard()
+        return Connection(key, route.connection(origin, wire), wire)
+
+    def _take(self, connection: Connection) -> bool:
+        with self._lock:
+            return self._idle.pop(connection, None) is not None
 
     def _take_idle(self, key: object) -> Connection | None:
-        for index in reversed(range(len(self._idle))):
-            if self._idle[index].key == key:
-                return self._idle.pop(index)
-        return None
+        newest_first = reversed(list(self._idle))
+        return next((one for one in newest_first if one.key == key and self._take(one)), None)
 
-    def _take_surplus(self) -> list[Connection]:
-        idle, surplus = self._idle, []
+    def _trim(self) -> None:
         room = min(self._max_idle, self._max - len(self._holders))
-        while idle and (len(idle) > room or _clock.awake() - idle[0].idle_since > self._expiry):
-            surplus.append(idle.pop(0))
-        return surplus
-
-    def release(self, lease: Lease, *, reuse: bool = False, reset: bool = False) -> None:
-        """From any thread. The connection is cut, unless `reuse` says its response was all read."""
-        with self._lock:
-            if lease.released:
-                return
-            lease.released = True
-            self._queue.pop(lease, None)
-            self._holders.discard(lease)
-            connection, surplus = lease.connection, []
-            if connection and reuse:
-                lease.connection = connection.wire.observer = None
-                if connection.core.is_idle() and connection.core.is_available():
-                    connection.idle_since = _clock.awake()
-                    self._idle.append(connection)
-                    connection, surplus = None, self._take_surplus()
-            to_wake = [lease.wake]
-            lease.wake = lease.observer = lease.trace = None
-            while self._queue and len(self._holders) < self._max:
-                waiter = self._queue.popitem(last=False)[0]
-                self._holders.add(waiter)
-                waiter.granted = True
-                to_wake.append(waiter.wake)
-        if connection:
-            _discard(connection, reset=reset)
-        for other in surplus:
-            _discard(other)
-        for wake in filter(None, to_wake):
-            wake()
-
-    def hand_over(self, lease: Lease) -> None:
-        """After an upgrade, the connection is the response's to close. It takes no slot."""
-        with self._lock:
-            if lease.connection and not lease.released:
-                lease.connection.wire.observer = None
-                lease.connection = None
+        for connection, since in self._idle.copy().items():
+            if len(self._idle) <= room and _clock.awake() - since <= self._expiry:
+                break
+            if self._take(connection):
+                connection.discard()
 
     def _cut_all(self) -> list[Wire]:
         with self._lock:
@@ -186,11 +243,6 @@ class Pool:
         for wire in wires:
             wire.cut()
         return wires
-
-
-def _discard(connection: Connection, *, reset: bool = False) -> None:
-    connection.wire.observer = None
-    connection.wire.cut(reset=reset)
 
 
 def _or_unlimited(limit: float | None) -> float:

@@ -5,32 +5,38 @@ Neither cleans up after a failure: the call's end releases the lease, whoever br
 
 from __future__ import annotations
 
-import threading
-from typing import Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
+from .._threads import Mailbox
 from .async_wire import AsyncWire
 from .loops import running_loop
-from .pool import LEASE, Lease, Pool
+from .pool import TICKET, Pool, Ticket
 from .sync_wire import SyncWire
+
+if TYPE_CHECKING:
+    from httpcore import Request, Response
 
 _SCHEMES = (b"http", b"https", b"ws", b"wss")
 
 
 class SyncPool(Pool):
-    def handle_request(self, request: Any) -> Any:
-        lease: Lease = request.extensions[LEASE]
-        httpcore = lease.route.httpcore
+    """Waits for a slot by blocking the thread."""
+
+    def handle_request(self, request: Request) -> Response:
+        ticket: Ticket = request.extensions[TICKET]
+        lease, httpcore = ticket.lease, ticket.lease.route.httpcore
         if request.url.scheme not in _SCHEMES:
             return lease.route.pool.handle_request(request)  # Raises the stock error.
-        if not self._claim(lease):
-            woken = threading.Event()
-            lease.wake = woken.set
-            if not (lease.granted or lease.released):
-                timeout = request.extensions["timeout"].get("pool")
-                woken.wait(None if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+        self._claim(lease)
+        if self._must_wait(lease):
+            changes: Mailbox[None] = Mailbox()
+            lease.on_change(partial(changes.put, None))
+            if self._must_wait(lease):
+                changes.get(request.extensions["timeout"].get("pool"))
         while True:
             connection = self._checkout(
-                lease, request, None, lambda: SyncWire(httpcore, self._options)
+                ticket, request, None, partial(SyncWire, httpcore, self._options)
             )
             try:
                 return connection.core.handle_request(request)
@@ -45,9 +51,11 @@ class SyncPool(Pool):
 
 
 class AsyncPool(Pool):
-    async def handle_async_request(self, request: Any) -> Any:
-        lease: Lease = request.extensions[LEASE]
-        httpcore = lease.route.httpcore
+    """Waits for a slot on the running loop."""
+
+    async def handle_async_request(self, request: Request) -> Response:
+        ticket: Ticket = request.extensions[TICKET]
+        lease, httpcore = ticket.lease, ticket.lease.route.httpcore
         if request.url.scheme not in _SCHEMES:
             return await lease.route.pool.handle_async_request(request)  # Raises the stock error.
         loop = running_loop()
@@ -57,7 +65,7 @@ class AsyncPool(Pool):
             return AsyncWire(httpcore, self._options, lease.route.backend, loop)
 
         def on_change() -> None:
-            if lease.released:
+            if lease.is_released:
                 scope.cancel()
             elif granted is not None:
                 granted.set()
@@ -65,20 +73,21 @@ class AsyncPool(Pool):
         # Up to the headers there may be no socket to shut down: in the queue, in a lookup or a
         # connect, or in the caller's own upload iterator. Reads of the body need no scope.
         async with loop.cancel_scope() as scope:
-            lease.wake = lambda: loop.call_soon(on_change)
+            lease.on_change(partial(loop.call_soon, on_change))
             try:
-                if not self._claim(lease):
+                self._claim(lease)
+                if self._must_wait(lease):
                     granted = loop.event()
                     await loop.wait(granted, request.extensions["timeout"].get("pool"))
                 while True:
-                    connection = self._checkout(lease, request, loop.key, new_wire)
+                    connection = self._checkout(ticket, request, loop.key, new_wire)
                     cast(AsyncWire, connection.wire).loop = loop
                     try:
                         return await connection.core.handle_async_request(request)
                     except httpcore.ConnectionNotAvailable:
                         continue
             finally:
-                lease.wake = None
+                lease.on_change(None)
         raise httpcore.ReadError("The call has ended")
 
     async def aclose(self) -> None:

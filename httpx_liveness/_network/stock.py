@@ -9,7 +9,27 @@ import copy
 import importlib
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+if TYPE_CHECKING:
+    import httpcore
+    import httpx
+
+
+class URLPattern(Protocol):
+    def matches(self, url: httpx.URL, /) -> bool: ...
+
+
+class Core(Protocol):
+    """An httpcore connection or pool. Each has one of the two ways to handle a request."""
+
+    def handle_request(self, request: httpcore.Request) -> httpcore.Response: ...
+
+    async def handle_async_request(self, request: httpcore.Request) -> httpcore.Response: ...
+
+    def is_available(self) -> bool: ...
+
+    def has_expired(self) -> bool: ...
 
 
 def _require(owner: object, name: str) -> Any:
@@ -40,34 +60,65 @@ def default_timeout(library: ModuleType) -> object:
     return _private(library, "_config", "DEFAULT_TIMEOUT_CONFIG").read
 
 
-def environment_proxies(library: ModuleType) -> list[tuple[Any, str | None]]:
-    """As a stock client reads them: patterns with `matches(url)`, most specific first."""
+def environment_proxies(library: ModuleType) -> list[tuple[URLPattern, str | None]]:
+    """As a stock client reads them, most specific first."""
     pattern = _private(library, "_utils", "URLPattern")
     proxies = _private(library, "_utils", "get_environment_proxies")()
     return sorted(((pattern(key), url) for key, url in proxies.items()), key=lambda pair: pair[0])
 
 
-def replace_pool(transport: Any, pool: object) -> None:
+def replace_pool(transport: object, pool: StandIn) -> None:
     """The stock `handle_request`, which instrumentation patches, will send through `pool`."""
     _require(transport, "_pool")
-    transport._pool = pool
+    vars(transport)["_pool"] = pool
+
+
+def refuse(what: str) -> NoReturn:
+    """People build address allow-lists from these parts, so none may be skipped in silence."""
+    raise RuntimeError(
+        f"httpx_liveness makes its own connections, and so cannot honour {what}. Pass the "
+        "transport's public arguments instead. To restrict addresses, use proxy=."
+    )
+
+
+class StandIn:
+    """Takes the place of httpcore's pool, and refuses the private settings of that one."""
+
+    _STOCK_SETTINGS = frozenset(
+        {"_network_backend", "_ssl_context", "_proxy", "_proxy_url", "_uds", "_local_address"}
+        | {"_max_connections", "_max_keepalive_connections", "_keepalive_expiry"}
+        | {"_http1", "_http2", "_retries", "_socket_options"}
+    )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self._STOCK_SETTINGS:
+            refuse(f"_pool.{name}")
+        super().__setattr__(name, value)
+
+
+def _package(instance: object) -> str:
+    return type(instance).__module__.partition(".")[0]
 
 
 class Route:
-    """One way to reach origins: direct, or by one proxy.
+    """One way to reach origins: direct, or by one proxy. It never changes.
 
     It is a stock transport's pool, kept only for its knowledge of how to make a connection.
     """
 
     def __init__(self, transport: object) -> None:
-        self.pool = _require(transport, "_pool")
+        self.pool: Core = _require(transport, "_pool")
+        if not _package(self.pool).startswith("httpcore"):
+            refuse(f"a _pool of the class {type(self.pool).__qualname__}")
         self.backend = _require(self.pool, "_network_backend")
+        if _package(self.backend) != _package(self.pool):
+            refuse(f"the network backend {type(self.backend).__qualname__}")
         _require(self.pool, "create_connection")
-        packages = (kind.__module__.partition(".")[0] for kind in type(self.pool).__mro__)
-        self.httpcore: Any = sys.modules[next(p for p in packages if p.startswith("httpcore"))]
+        self.httpcore: Any = sys.modules[_package(self.pool)]
 
-    def connection(self, origin: object, backend: object) -> Any:
+    def connection(self, origin: httpcore.Origin, backend: object) -> Core:
         """An httpcore connection, not yet open, that does all its I/O through `backend`."""
-        factory = copy.copy(self.pool)
+        factory: Any = copy.copy(self.pool)
         factory._network_backend = backend
-        return factory.create_connection(origin)
+        connection: Core = factory.create_connection(origin)
+        return connection

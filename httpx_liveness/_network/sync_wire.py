@@ -7,11 +7,11 @@ import math
 import os
 import socket
 import ssl
-import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
+from .. import _clock
+from .._threads import Mailbox
 from . import lookup
 from .guard import GuardedSocket
 from .keepalive import SocketOptions, TCPInfo
@@ -20,25 +20,26 @@ from .wire import Wire
 
 
 class SyncWire(Wire):
+    """It takes no lock: the owner publishes each socket and each wait and then reads `is_cut`,
+    and `cut` does the two the other way round."""
+
     _channel: Channel
 
     def __init__(self, httpcore: Any, options: SocketOptions) -> None:
         super().__init__(httpcore, options)
         self._socket: GuardedSocket | None = None
-        self._ssl_object: Any = None
-        self._pause: threading.Event | None = None
+        self._ssl_object: ssl.SSLObject | socket.socket | None = None
+        self._wait: Mailbox[bool] | None = None
 
     def cut(self, *, reset: bool = False) -> None:
-        with self._lock:
-            self.is_cut = True
-            if self._pause:
-                self._pause.set()
-            if self._socket:
-                self._socket.close(reset=reset)
+        self.is_cut = True
+        if (wait := self._wait) is not None:
+            wait.put(True)
+        if self._socket:
+            self._socket.close(reset=reset)
 
     def disown(self) -> None:
-        self._lock = threading.RLock()
-        self.is_cut, self.observer, self._pause = True, None, None
+        self.is_cut, self.observer, self._wait = True, None, None
         if self._socket:
             self._socket.disown()
 
@@ -52,29 +53,24 @@ class SyncWire(Wire):
     def unblocked_at(self) -> float:
         return self._socket.unblocked_at if self._socket else -math.inf
 
-    def _new_pause(self) -> threading.Event:
-        """An event that a cut sets."""
-        with self._lock:
-            self._pause = threading.Event()
-            if self.is_cut:
-                self._pause.set()
-            return self._pause
+    def _new_wait(self) -> Mailbox[bool]:
+        """A mailbox that a cut posts to."""
+        wait = self._wait = Mailbox[bool]()
+        if self.is_cut:
+            wait.put(True)
+        return wait
 
     def _connect(
-        self, family: int, address: Any, timeout: float | None, source: str | None = None
+        self, family: int, address: lookup.Address, timeout: float | None, source: str | None = None
     ) -> None:
-        with self._lock:
+        sock = GuardedSocket(socket.socket(family))
+        try:
+            self.options.apply(sock.raw, tcp=family in (socket.AF_INET, socket.AF_INET6))
+            if source is not None:
+                sock.raw.bind((source, 0))
+            self._channel = self._socket = sock
             if self.is_cut:
                 raise OSError("The connection was closed")
-            sock = self._channel = self._socket = GuardedSocket(socket.socket(family))
-            try:
-                self.options.apply(sock.raw, tcp=family in (socket.AF_INET, socket.AF_INET6))
-                if source is not None:
-                    sock.raw.bind((source, 0))
-            except BaseException:
-                sock.close()
-                raise
-        try:
             sock.connect(address, timeout)
         except BaseException:
             sock.close()
@@ -102,8 +98,7 @@ class SyncWire(Wire):
     ) -> SyncWire:
         self._connect_timeout = timeout
         try:
-            *others, last = lookup.resolve(host, port, timeout, self._new_pause())
-            self._pause = None
+            *others, last = lookup.resolve(host, port, timeout, self._new_wait())
             for family, address in others:
                 try:
                     self._connect(family, address, timeout or lookup.FALLBACK_AFTER, local_address)
@@ -121,20 +116,20 @@ class SyncWire(Wire):
         family = getattr(socket, "AF_UNIX", None)
         if family is None:
             raise RuntimeError("This platform has no Unix sockets.")
-        started = time.monotonic()
+        started = _clock.awake()
         while True:
             try:
                 self._connect(family, path, timeout)
                 return self
             except OSError as error:
                 # A full backlog can only be polled.
-                has_time = timeout is None or time.monotonic() - started < timeout
+                has_time = timeout is None or _clock.awake() - started < timeout
                 if not (isinstance(error, BlockingIOError) and has_time):
                     raise self._error("Connect", error) from error
             self.sleep(0.01)
 
     def sleep(self, seconds: float) -> None:
-        self._new_pause().wait(seconds)
+        self._new_wait().get(seconds)
 
     # httpcore's `NetworkStream`.
 
@@ -188,7 +183,7 @@ class SyncWire(Wire):
         if self._socket:
             self._socket.close()
 
-    def get_extra_info(self, info: str) -> Any:
+    def get_extra_info(self, info: str) -> object:
         assert self._socket is not None
         match info:
             case "is_readable":

@@ -6,13 +6,12 @@ It tells the call that holds it what moves, and any thread can cut it.
 from __future__ import annotations
 
 import math
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from .. import _clock
-from .._status import Phase
+from .._threads import Lock
 from .keepalive import SocketOptions, TCPInfo, peer_given_up
 
 _WRITE_PIECE = 1024 * 1024  # An upload is seen to move each time that a piece has gone.
@@ -20,10 +19,12 @@ _HTTP2_DATA_AND_HEADERS = (b"\x00", b"\x01")
 
 
 class Observer(Protocol):
-    @property
-    def connecting(self) -> bool: ...
+    """Whoever has the wire for now: an attempt. It is told on its owner's thread."""
 
-    def enter(self, phase: Phase) -> None: ...
+    @property
+    def is_connecting(self) -> bool: ...
+
+    def send_started(self) -> None: ...
 
     def upload_moved(self) -> None: ...
 
@@ -33,6 +34,11 @@ class Observer(Protocol):
 
 
 class Wire(ABC):
+    """The owner of the attempt that has it does all the I/O, and so writes the counters.
+
+    The abstract methods are for any thread.
+    """
+
     def __init__(self, httpcore: Any, options: SocketOptions) -> None:
         self.options = options
         self.observer: Observer | None = None
@@ -41,9 +47,15 @@ class Wire(ABC):
         self.heard_at = 0.0
         self.bytes_read = 0
         self._httpcore = httpcore
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._has_written = False
         self._connect_timeout: float | None = None
+
+    def report_to(self, observer: Observer | None) -> None:
+        self.observer = observer
+
+    def note_protocol(self, *, http2: bool) -> None:
+        self.is_http2 = http2
 
     @abstractmethod
     def cut(self, *, reset: bool = False) -> None:
@@ -62,6 +74,11 @@ class Wire(ABC):
 
     @abstractmethod
     def tcp_info(self) -> TCPInfo | None: ...
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether the event loop that it belongs to has been closed."""
+        return False
 
     @property
     def unblocked_at(self) -> float:
@@ -94,7 +111,7 @@ class Wire(ABC):
     @property
     def _in_handshake(self) -> bool:
         observer = self.observer
-        return observer is not None and observer.connecting
+        return observer is not None and observer.is_connecting
 
     def _timeout(self, timeout: float | None) -> float | None:
         """A proxy's handshake is part of connecting, though httpcore gives it no such timeout."""
@@ -104,5 +121,5 @@ class Wire(ABC):
 
     def _check_peer(self, error: Exception) -> None:
         observer = self.observer
-        if observer and not observer.connecting and peer_given_up(error):
+        if observer and not observer.is_connecting and peer_given_up(error):
             observer.peer_vanished()

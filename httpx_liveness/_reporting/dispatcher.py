@@ -1,52 +1,54 @@
 """A bounded queue in front of a thread, so that whoever reports an event never waits for it.
 
-`put` waits for no lock either. It runs under a call's lock, and a signal handler or a finalizer
-may re-enter it.
+`put` waits for no lock either, since a signal handler may come back into it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import logging
-import queue
-import threading
-import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from .._process import OnDemandThread, reset_after_fork
+from .. import _clock
+from .._process import reset_after_fork
 from .._status import Event
+from .._threads import Mailbox, OnDemandThread
 
 CAPACITY = 10_000
 _BATCH = 256
 _LINGER = 1.0
+_ENDS_REMEMBERED = 4096
 
 Target = TypeVar("Target")
 logger = logging.getLogger("httpx_liveness")
 
 
 class Dispatcher(Generic[Target]):
+    """Anybody may `put` and `flush`. Only its own thread delivers, and remembers calls' ends."""
+
     def __init__(self, name: str, deliver: Callable[[list[tuple[Target, Event]]], None]) -> None:
         self._name = name
         self._deliver = deliver
+        self._queue: Mailbox[tuple[Target, Event] | Mailbox[bool]] = Mailbox()
+        self._thread = OnDemandThread(name, self._turn, lambda: len(self._queue) > 0)
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
-        self._queue: queue.SimpleQueue[tuple[Target, Event] | threading.Event] = queue.SimpleQueue()
-        self._thread = OnDemandThread(self._name, self._run, lambda: not self._queue.empty())
+        self._queue.forget()
         self._dropped = 0
         self._open_calls: set[str] = set()
+        self._ended: OrderedDict[str, None] = OrderedDict()
 
     def put(self, target: Target, event: Event) -> None:
         call_id, is_last = event.call.call_id, event.type == "call_finished"
         # Whoever heard of a call also hears of its end, or would count it as in flight for ever.
-        if self._queue.qsize() >= CAPACITY and not (is_last and call_id in self._open_calls):
+        if len(self._queue) >= CAPACITY and not (is_last and call_id in self._open_calls):
             self._dropped += 1
             return
-        if is_last:
-            self._open_calls.discard(call_id)
-        else:
+        if not is_last:
             self._open_calls.add(call_id)
         self._queue.put((target, event))
         self._thread.ensure()
@@ -55,18 +57,31 @@ class Dispatcher(Generic[Target]):
         """The call has ended, and its end is of no interest here."""
         self._open_calls.discard(call_id)
 
-    def _run(self) -> None:
-        with contextlib.suppress(queue.Empty):
-            while True:
-                items = [self._queue.get(timeout=_LINGER)]
-                # Stop at a flush, so that it waits for nothing that came after it.
-                while isinstance(items[-1], tuple) and len(items) < _BATCH and self._queue.qsize():
-                    items.append(self._queue.get())
-                self._deliver([item for item in items if isinstance(item, tuple)])
-                if self._queue.empty():
-                    self._report_drops()
-                if isinstance(items[-1], threading.Event):
-                    items[-1].set()
+    def _turn(self) -> bool:
+        batch = []
+        item = first = self._queue.get(_LINGER)
+        # Stop at a flush, so that it waits for nothing that came after it.
+        while isinstance(item, tuple):
+            if self._is_news(item[1]):
+                batch.append(item)
+            item = self._queue.get(0) if len(batch) < _BATCH and len(self._queue) else None
+        self._deliver(batch)
+        if not len(self._queue):
+            self._report_drops()
+        if item is not None:
+            item.put(True)
+        return first is not None
+
+    def _is_news(self, event: Event) -> bool:
+        """Two threads can each report a call's end, and a third be late with a heartbeat."""
+        call_id = event.call.call_id
+        is_news = call_id not in self._ended
+        if event.type == "call_finished" or not is_news:
+            self.forget(call_id)
+            self._ended[call_id] = None
+            if len(self._ended) > _ENDS_REMEMBERED:
+                self._ended.popitem(last=False)
+        return is_news
 
     def _report_drops(self) -> None:
         dropped, self._dropped = self._dropped, 0
@@ -76,12 +91,13 @@ class Dispatcher(Generic[Target]):
 
     def flush(self, deadline: float) -> Iterator[float]:
         """Yields pauses, until what was pending has been delivered or `deadline` has passed."""
-        if not self._thread.is_running or self._thread.is_current:  # A hook may close a transport.
+        is_busy = len(self._queue) or self._thread.is_running
+        if not is_busy or self._thread.is_current:  # A hook may close a transport.
             return
-        reached, pause = threading.Event(), 0.0002
+        reached, pause = Mailbox[bool](), 0.0002
         self._queue.put(reached)
-        while not reached.is_set() and self._thread.ensure():
-            if time.monotonic() >= deadline:
+        while not len(reached) and self._thread.ensure():
+            if _clock.awake() >= deadline:
                 self._report_drops()
                 return
             yield pause

@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import logging
 import math
+import os
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from .. import _clock
 from .._status import Event, EventType
 from .._supervision.call import Call
+from .._threads import sleep
 from . import ledger, log
 from .dispatcher import Dispatcher
 from .ledger import Ledger
@@ -26,6 +31,8 @@ logger = logging.getLogger("httpx_liveness")
 
 
 class Reporter:
+    """One transport's listeners. Any thread may report, and none waits for them."""
+
     def __init__(self, on_event: Callable[[Event], object] | None, book: Ledger | None) -> None:
         self._on_event = on_event
         self._ledger = book
@@ -43,8 +50,11 @@ class Reporter:
             _records.forget(call.id)
         if not records and self._on_event is None:
             return
-        self._has_reported = True
         event = Event(kind, time.time(), call.status(), detail, call.first_progress_seconds)
+        if not event.call.active and kind != "call_finished":
+            return
+        self._has_reported = True
+        _flush_at_child_exit(os.getpid())
         if records:
             interval = call.limits.heartbeat_interval
             _records.put((self._ledger, interval if interval < math.inf else None), event)
@@ -90,7 +100,7 @@ _records = Dispatcher("logging", _write_records)
 
 
 def _flush() -> Iterator[float]:
-    deadline = time.monotonic() + _FLUSH_SECONDS
+    deadline = _clock.awake() + _FLUSH_SECONDS
     yield from _records.flush(deadline)
     yield from _hooks.flush(deadline)
 
@@ -98,4 +108,11 @@ def _flush() -> Iterator[float]:
 @atexit.register
 def _flush_at_exit() -> None:
     for pause in _flush():
-        time.sleep(pause)
+        sleep(pause)
+
+
+@functools.lru_cache(maxsize=1)
+def _flush_at_child_exit(pid: int) -> None:
+    """Once in each process. A child of `multiprocessing` leaves without running `atexit`."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util.Finalize(None, _flush_at_exit, exitpriority=0)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from math import inf
 
 from .._process import reset_after_fork
+from .._threads import Lock
 from . import verdicts
 from .call import Call
 from .verdicts import Verdict
@@ -16,80 +16,75 @@ CAPACITY = 1024
 
 
 class _Circuit:
+    """One origin and model's run of stalls. Under the breaker's lock."""
+
     def __init__(self) -> None:
-        self.stalls = 0
-        self.stalled_at = -inf
         self.trial: Call | None = None
-        self.trial_at = -inf
+        # By `first_id`, so that neither an SDK's retry nor an end that is reported twice counts.
+        self._stalled: set[str] = set()
+        self._stalled_at = -inf
+        self._trial_at = -inf
+
+    def count_stall(self, call: Call, now: float) -> None:
+        if len(self._stalled) < max(CAPACITY, call.limits.breaker_threshold):
+            self._stalled.add(call.first_id)
+        self._stalled_at = now
+
+    def end_trial(self) -> None:
+        self.trial = None
+
+    def refusal(self, call: Call, now: float) -> Verdict | None:
+        limits = call.limits
+        if len(self._stalled) < limits.breaker_threshold:
+            return None
+        # A trial holds the others back for one cooldown, so it cannot wedge the breaker.
+        since = max(self._stalled_at, self._trial_at if self.trial else -inf)
+        wait = since + limits.breaker_cooldown - now
+        if 0 < wait < inf:
+            return verdicts.circuit_open(call.subject.host, limits.breaker_threshold, wait)
+        self.trial, self._trial_at = call, now
+        return None
 
 
 class Breaker:
+    """One transport's circuits, for any thread, under one lock."""
+
     def __init__(self) -> None:
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
-        self._ended: deque[tuple[Call, float, bool]] = deque()
+        self._lock = Lock()
         self._circuits: OrderedDict[tuple[str, str | None], _Circuit] = OrderedDict()
 
     def refusal(self, call: Call, now: float) -> Verdict | None:
-        if self.is_empty:
+        key = (call.subject.origin, call.subject.model)
+        if (circuit := self._circuits.get(key)) is None:
             return None
-        key, limits = (call.subject.origin, call.subject.model), call.limits
-        circuit = self._circuits.get(key)
-        if trial := circuit and circuit.trial:
+        if trial := circuit.trial:
             trial.catch_up()
         with self._lock:
-            self._count_ended()
-            circuit = self._circuits.get(key)
-            if circuit is None:
+            circuit = self._circuits.pop(key, None)
+            if circuit is None or (circuit.trial and circuit.trial.attempt.has_progressed):
                 return None
-            if circuit.trial and circuit.trial.has_progressed:
-                del self._circuits[key]
-                return None
-            if circuit.stalls < limits.breaker_threshold:
-                return None
-            self._circuits.move_to_end(key)
-            # A trial holds the others back for one cooldown, so it cannot wedge the breaker.
-            since = max(circuit.stalled_at, circuit.trial_at if circuit.trial else -inf)
-            wait = since + limits.breaker_cooldown - now
-            if 0 < wait < inf:
-                return verdicts.circuit_open(call.subject.host, limits.breaker_threshold, wait)
-            circuit.trial, circuit.trial_at = call, now
-            return None
+            self._circuits[key] = circuit
+            return circuit.refusal(call, now)
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self._ended or self._circuits or self._lock.locked())
-
-    def record(self, call: Call, now: float, *, counted_before: bool) -> None:
-        """A call has ended. `counted_before` marks an SDK's retry of a call that stalled."""
-        self._ended.append((call, now, counted_before))
-        if self._lock.acquire(blocking=False):  # Otherwise the next to take it will count this.
-            try:
-                self._count_ended()
-            finally:
-                self._lock.release()
-
-    def _count_ended(self) -> None:
-        while self._ended:
-            self._count(*self._ended.popleft())
-
-    def _count(self, call: Call, now: float, counted_before: bool) -> None:
-        assert call.verdict is not None
-        key, outcome = (call.subject.origin, call.subject.model), call.verdict.outcome
-        circuit = self._circuits.get(key)
-        was_trial = circuit is not None and circuit.trial is call
-        if circuit and was_trial:
-            circuit.trial = None
-        if (outcome == "completed" or call.has_progressed) and (was_trial or outcome != "stalled"):
-            self._circuits.pop(key, None)
-        if outcome != "stalled" or call.limits.breaker_threshold == inf:
+    def record(self, call: Call, verdict: Verdict, now: float) -> None:
+        """A call has ended."""
+        key, has_stalled = (call.subject.origin, call.subject.model), verdict.outcome == "stalled"
+        if not has_stalled and key not in self._circuits:
             return
-        circuit = self._circuits.setdefault(key, _Circuit())
-        self._circuits.move_to_end(key)
-        circuit.stalls = max(1, circuit.stalls + (not counted_before))
-        circuit.stalled_at = now
-        if len(self._circuits) > CAPACITY:
-            self._circuits.popitem(last=False)
+        was_alive = verdict.outcome == "completed" or call.attempt.has_progressed
+        with self._lock:
+            circuit = self._circuits.get(key)
+            was_trial = circuit is not None and circuit.trial is call
+            if circuit and was_trial:
+                circuit.end_trial()
+            if was_alive and (was_trial or not has_stalled):
+                self._circuits.pop(key, None)
+            if has_stalled and call.limits.breaker_threshold < inf:
+                circuit = self._circuits[key] = self._circuits.pop(key, _Circuit())
+                circuit.count_stall(call, now)
+                if len(self._circuits) > CAPACITY:
+                    self._circuits.popitem(last=False)

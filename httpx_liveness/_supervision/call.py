@@ -1,294 +1,227 @@
-"""One call's state. Every transition is here.
-
-    queued -> connecting -> sending -> awaiting_headers -> receiving
-       ^---------------------- reconnect ---------------------'
-
-The *owner* is the thread or task that sends and reads. It moves the call from phase to phase.
-Anybody can `end` it, and the first verdict wins. A verdict is recorded before the connection is
-cut, so that the owner reads the torn connection as that verdict.
-
-A stall or a lost connection that a reconnect may still cure only *halts* the attempt. The owner
-then decides, since only it knows for sure what has reached the caller.
-"""
+"""What the caller asked for: its limits, its attempts, its verdict and its status."""
 
 from __future__ import annotations
 
-import math
-import threading
-from collections.abc import Callable
+from math import inf
 from typing import NamedTuple, Protocol
 
 from .. import _clock
 from .._limits import Limits
-from .._network.pool import Lease
 from .._process import unique_ids
-from .._progress.meter import Meter
-from .._status import CallStatus, EventType, Phase
-from . import verdicts
-from .stopwatch import Stamp, Stopwatch
+from .._progress.meter import SSE
+from .._status import CallStatus, EventType
+from .._threads import Lock
+from . import states, verdicts
+from .attempt import Attempt, Head
+from .states import CallEffect, CallEvent, CallState
 from .verdicts import Verdict
 
 
-class Subject(NamedTuple):
-    """What may be said of a request."""
-
-    method: str
-    origin: str
-    host: str
-    """With the port, if the URL has one."""
-    path: str
-    model: str | None
-
-
-class Halted(Exception):
-    """Tells the owner to stop, and to look at `Call.halt`."""
-
-
 class Listener(Protocol):
-    """Called under the call's lock, so in order. It must run no user code and wait for no lock:
-    a signal handler may be aborting the call from a thread that holds one."""
+    """Hears a call's events, on any thread, and must neither wait nor run user code.
+
+    It may hear `call_finished` twice, and other events after it.
+    """
 
     def __call__(self, kind: EventType, call: Call, detail: str | None, /) -> None: ...
 
 
+class Ending(NamedTuple):
+    verdict: Verdict
+    at: float
+    at_with_sleep: float
+
+
 class Call:
+    """Any thread may end a call or one of its attempts. Only the owner begins an attempt.
+
+    The lock covers a step through `states.CALL`, with the fields that change in that step. It
+    cannot keep out a signal handler that aborts on the same thread. So verdicts are only ever
+    appended to a list, where the first one stands, and outranks any state that is stored later.
+    """
+
     def __init__(
         self,
-        subject: Subject,
+        attempt: Attempt,
         limits: Limits,
         listener: Listener,
         *,
-        attempt: int = 1,
-        ceiling_from: float | None = None,
+        number: int = 1,
+        previous: Call | None = None,
     ) -> None:
-        now = _clock.awake()
+        """`previous` is the call that this one retries or follows by a redirect."""
         self.id = unique_ids.next()
-        self.subject = subject
+        self.subject = attempt.subject
         self.limits = limits
-        self.attempt = attempt
-        self.reconnects_left = limits.reconnects
         self.started_at = _clock.with_sleep()
-        self.ceiling_from = self.started_at if ceiling_from is None else ceiling_from
-        self.phase: Phase = "queued"
-        self.phase_since = now
-        self.stopwatch = Stopwatch(now)
-        self.moved: Stamp = (now, 0.0)
-        """When the request last moved. Until the first progress, a stall counts from here."""
-        self.status_code: int | None = None
-        self.meter: Meter[Stamp] | None = None
-        self.bytes_received = 0
-        self.expected_bytes: int | None = None
-        self.lease: Lease | None = None
-        self.halt: Verdict | None = None
-        self.verdict: Verdict | None = None
-        self.ended_at: tuple[float, float] | None = None
-        """By both clocks: awake, and with sleep."""
-        self.probe_active = False
-        self.probed_at = -math.inf
-        self.on_new_bytes: Callable[[], None] | None = None
-        """Called once, by the owner, at the next chunk."""
-        self._began = now
-        self._heard_at = -math.inf
+        self.first_id: str = previous.first_id if previous else self.id
+        self.ceiling_from: float = previous.ceiling_from if previous else self.started_at
+        self.attempt = attempt
+        self.head: Head | None = None
+        """The one that the caller has, which a reconnect does not take back."""
+        self.reconnects = 0
+        self._first_number = number
+        self._began = attempt.moved[0]
+        self._earlier_bytes = 0
+        self._state: CallState = "new"
+        self._endings: list[Ending] = []
         self._listener: Listener | None = listener
-        self._lock = threading.RLock()
+        self._lock = Lock()
+
+    def __repr__(self) -> str:
+        return f"<Call {self.id} {self.subject.method} {self.subject.origin} {self.state}>"
+
+    # The table.
+
+    @property
+    def state(self) -> CallState:
+        return "ending" if self._endings and self._state != "ended" else self._state
+
+    def _advance(self, event: CallEvent, verdict: Verdict | None = None) -> tuple[CallEffect, ...]:
+        """Under the lock. Returns the effects, of which an event that came too late has none."""
+        state, effects = states.CALL.get((self.state, event), (None, ()))
+        if state == "ending" and verdict:
+            self._endings.append(Ending(verdict, _clock.awake(), _clock.with_sleep()))
+        self._state = state or self._state
+        return effects
+
+    def _run(self, effects: tuple[CallEffect, ...], detail: str | None = None) -> None:
+        for effect in effects:
+            if effect == "release":
+                self._release()
+            elif effect == "confirm":
+                with self._lock:
+                    self._advance("cleaned_up")
+                self._listener = None
+            elif effect == "call_finished":
+                self.emit(effect, self._endings[0].verdict.message)
+            else:
+                self.emit(effect, detail)
+
+    def _release(self) -> None:
+        attempt = self.attempt
+        if verdict := self.verdict:
+            attempt.stop(verdict)
+        attempt.release()
+
+    def emit(self, kind: EventType, detail: str | None = None) -> None:
+        if listener := self._listener:
+            listener(kind, self, detail)
 
     # The owner's steps.
 
-    def start(self, register: Callable[[], bool]) -> bool:
-        with self._lock:  # Nobody who finds the call can end it before it has started.
-            registered = register()
-            self.emit("call_started")
-        return registered
-
-    def begin_attempt(self, lease: Lease) -> None:
+    def start(self) -> None:
         with self._lock:
-            if self.halt:
-                raise Halted
-            self.lease = lease
+            effects = self._advance("start")
+        self._run(effects)
 
-    def enter(self, phase: Phase) -> None:
-        if self.halt:  # httpcore shrugs off a failed write, and goes on to await the headers.
-            return
-        now = _clock.awake()
-        self.moved, self.phase_since = self.stopwatch.stamp(now), now
-        self.phase = phase
+    def respond(self) -> None:
+        """The attempt's headers go to the caller."""
+        head = self.attempt.head
+        assert head is not None
+        was_unbounded = self.limits.first_progress == inf
+        self.limits.headers_arrived(announce_sse=head.media == SSE)
+        if was_unbounded and self.limits.first_progress < inf:
+            self.attempt.restart_clock()  # A limit that begins now counts from now.
+        self.head = head
+        self.emit("response_started")
 
-    @property
-    def connecting(self) -> bool:
-        return self.phase == "connecting"
-
-    def request_sent(self) -> None:
-        if self.phase == "sending":
-            self.enter("awaiting_headers")
-
-    def upload_moved(self) -> None:
-        if self.phase == "sending" and not self.halt:
-            self.moved = self.stopwatch.stamp(_clock.awake())
-
-    def peer_vanished(self) -> None:
-        self.halt_attempt(verdicts.connection_lost(self.subject.host), self.lease)
-
-    def headers_arrived(self, status_code: int, meter: Meter[Stamp], announce_sse: bool) -> None:
+    def reconnect(self, attempt: Attempt, cause: str) -> bool:
+        """Put `attempt` in the place of one that was dropped. False if the call has ended."""
         with self._lock:
-            if self.halt:
-                raise Halted
-            is_first = self.status_code is None
-            if is_first:
-                stamp = self.stopwatch.stamp(_clock.awake())
-                self.stopwatch.stopped = stamp[1]
-                unbounded = self.limits.first_progress == math.inf
-                self.limits.headers_arrived(announce_sse)
-                if unbounded and self.limits.first_progress < math.inf:
-                    self.moved = stamp  # A limit that begins now counts from now.
-            self.status_code, self.meter, self.phase = status_code, meter, "receiving"
-            if is_first:
-                self.emit("response_started")
-
-    def deliver(self, chunk: bytes) -> None:
-        """A chunk is about to go to the caller. This and `resume` are the hot path."""
-        if self.halt:
-            raise Halted
-        self.bytes_received += len(chunk)
-        now, stopwatch = _clock.awake(), self.stopwatch
-        stopwatch.stopped = reading = now - stopwatch.zero
-        self.meter.add((now, reading), chunk)  # type: ignore[union-attr]
-        if self.on_new_bytes is not None:
-            notify, self.on_new_bytes = self.on_new_bytes, None
-            notify()
-
-    def resume(self) -> None:
-        """The caller asks for more."""
-        if self.halt:
-            raise Halted
-        stopwatch = self.stopwatch
-        if stopwatch.stopped is not None:
-            stopwatch.zero = _clock.awake() - stopwatch.stopped
-            stopwatch.stopped = None
-
-    def reconnect(self, cause: str) -> bool:
-        """Give the attempt up for another. False if the call has ended meanwhile."""
-        with self._lock:
-            if self.verdict:
-                return False
-            lease, self.lease, self.halt = self.lease, None, None
-            self.attempt += 1
-            self.reconnects_left -= 1
-            self.resume()
-            self.enter("queued")
-            self.emit("call_reconnected", cause)
-        if lease:
-            lease.pool.release(lease, reset=True)
-        return True
+            if effects := self._advance("reconnect"):
+                self._earlier_bytes += self.attempt.bytes_received
+                self.reconnects += 1
+                self.attempt = attempt
+        self._run(effects, cause)
+        return bool(effects)
 
     # Anybody's steps.
 
-    def halt_attempt(self, verdict: Verdict, lease: Lease | None) -> None:
-        """End the attempt that holds `lease`, and the call with it unless it may reconnect."""
+    def end_attempt(self, attempt: Attempt, verdict: Verdict) -> None:
+        """The call ends with it, unless another attempt may take its place."""
+        event: CallEvent = "fail"
+        if self.limits.reconnects and not attempt.has_progressed:
+            event = "drop"
         with self._lock:
-            if self.halt or lease is None or lease is not self.lease:
-                return
-            self.halt = verdict
-            if not self.limits.reconnects or self.has_progressed:
-                self._record(verdict)
-        lease.pool.release(lease, reset=True)
+            effects = self._advance(event, verdict) if attempt is self.attempt else ()
+            if effects:
+                attempt.stop(verdict)
+        self._run(effects)
 
-    def end(self, verdict: Verdict, *, reuse: bool = False) -> bool:
-        """True if this verdict is the one that counts."""
-        if not (verdict.is_whole or self.verdict):
+    def finish(self, verdict: Verdict) -> bool:
+        """End the call, whoever asks. True if this verdict is the one that stands."""
+        if not (verdict.is_whole or self._endings):
             self.catch_up(only_if_quick=True)  # For the breaker, and the last event's times.
         with self._lock:
-            won = self.verdict is None
-            if won:
-                self._record(verdict)
-            lease = self.lease
-        if lease:
-            # A loser releases too: it may be the owner, about to go on as if that were done.
-            assert self.verdict is not None
-            is_orderly = self.verdict.message is None
-            if won or not is_orderly:
-                lease.pool.release(lease, reuse=reuse and won, reset=not is_orderly)
-        return won
+            is_first = not self._endings
+            effects = self._advance("finish", verdict)
+        self._run(effects)
+        return is_first and self.verdict is verdict
 
     def abort(self, reason: object) -> bool:
-        return self.end(verdicts.aborted(self.subject.host, reason))
+        return self.finish(verdicts.aborted(self.subject.host, reason))
 
     def close(self, reason: str, *, is_stranger: bool = False) -> None:
         """The caller has no more use for the call. Under somebody who does, that is an abort."""
-        if self.stopwatch.running:
+        if self.verdict:
+            self.finish(self.verdict)
+        elif self.attempt.stopwatch.running:
             self.abort(reason)
         else:
             self.give_up(verdicts.aborted(self.subject.host, reason) if is_stranger else None)
 
     def give_up(self, verdict: Verdict | None = None) -> None:
         """End a call that nobody is reading. With the whole answer delivered, it is complete."""
-        self.catch_up()
-        if self.bytes_received == self.expected_bytes:
-            verdict = verdicts.COMPLETED
-        elif self.meter and self.meter.answered:
+        attempt = self.attempt
+        attempt.catch_up()
+        if attempt.head and attempt.bytes_received == attempt.head.length:
+            verdict = verdicts.DRAINED
+        elif attempt.meter and attempt.meter.answered:
             verdict = verdicts.ANSWERED
-        self.end(verdict or verdicts.CLOSED)
+        self.finish(verdict or verdicts.CLOSED)
 
-    def _record(self, verdict: Verdict) -> None:
-        self._heard_at = self.heard_at
-        self.ended_at = (_clock.awake(), _clock.with_sleep())
-        self.halt = self.verdict = verdict
-        self.on_new_bytes = None
-        listener, self._listener = self._listener, None
-        if listener:
-            listener("call_finished", self, verdict.message)
-
-    def emit(self, kind: EventType, detail: str | None = None) -> None:
-        with self._lock:
-            if self._listener:
-                self._listener(kind, self, detail)
-
-    def disown(self) -> None:
-        """In a forked child: the call is the parent's to end and to report."""
-        self._lock = threading.RLock()
-        self._listener = self.lease = None
-        if self.meter:
-            self.meter.after_fork()
+    def after_fork(self) -> None:
+        """The call is the parent's to end and to report."""
+        self._lock, self._listener = Lock(), None
+        self.attempt.after_fork()
         self.abort("it belongs to the process that forked this one")
 
     # Questions. Those about progress are answered as of the last `catch_up`.
 
     def catch_up(self, *, only_if_quick: bool = False) -> bool:
-        meter = self.meter
-        return meter is None or meter.catch_up(only_if_quick=only_if_quick)
+        return self.attempt.catch_up(only_if_quick=only_if_quick)
 
     @property
-    def has_progressed(self) -> bool:
-        return self.meter is not None and self.meter.first is not None
+    def ending(self) -> Ending | None:
+        return self._endings[0] if self._endings else None
 
     @property
-    def last_progress(self) -> Stamp:
-        return (self.meter and self.meter.last) or self.moved
+    def verdict(self) -> Verdict | None:
+        return self._endings[0].verdict if self._endings else None
+
+    @property
+    def number(self) -> int:
+        return self._first_number + self.reconnects
+
+    @property
+    def bytes_received(self) -> int:
+        return self._earlier_bytes + self.attempt.bytes_received
+
+    @property
+    def status_code(self) -> int | None:
+        return self.head.status if self.head else None
 
     @property
     def first_progress_seconds(self) -> float | None:
-        first = self.meter and self.meter.first
+        first = self.attempt.meter and self.attempt.meter.first
         return first[0] - self._began if first else None
 
-    @property
-    def heard_at(self) -> float:
-        lease = self.lease
-        wire = lease.wire if lease and not self.verdict else None
-        return max(wire.heard_at if wire else self._heard_at, self.moved[0])
-
-    @property
-    def is_sent(self) -> bool:
-        return self.phase in ("awaiting_headers", "receiving")
-
-    @property
-    def probe_due_at(self) -> float:
-        if self.verdict or not self.is_sent:
-            return math.inf
-        return max(self.heard_at, self.probed_at) + self.limits.probe_interval
-
     def status(self) -> CallStatus:
-        verdict = self.verdict
-        now, now_with_sleep = self.ended_at or (_clock.awake(), _clock.with_sleep())
-        next_probe = self.probe_due_at - now
+        attempt, ending = self.attempt, self.ending
+        verdict, now, now_with_sleep = ending or (None, _clock.awake(), _clock.with_sleep())
+        probes = None if ending else attempt.probes
+        next_probe = probes.due_at(attempt) - now if probes else inf
         return CallStatus(
             call_id=self.id,
             label=self.limits.label,
@@ -297,14 +230,14 @@ class Call:
             model=self.subject.model,
             active=verdict is None,
             state=verdict.outcome if verdict else "active",
-            phase=self.phase,
-            attempt=self.attempt,
-            response_seen=self.status_code is not None,
+            phase=attempt.phase,
+            attempt=self.number,
+            response_seen=self.head is not None,
             status_code=self.status_code,
             elapsed_seconds=now_with_sleep - self.started_at,
-            idle_seconds=max(0.0, now - self.last_progress[0]),
-            silent_seconds=max(0.0, now - self.heard_at),
+            idle_seconds=max(0.0, now - attempt.last_progress[0]),
+            silent_seconds=max(0.0, now - attempt.heard_at),
             bytes_received=self.bytes_received,
-            probe_active=self.probe_active and verdict is None,
-            next_probe_seconds=max(0.0, next_probe) if next_probe < math.inf else None,
+            probe_active=probes is not None and probes.is_active,
+            next_probe_seconds=max(0.0, next_probe) if next_probe < inf else None,
         )

@@ -1,6 +1,6 @@
-"""When to probe a silent call's origin, and what the results add up to. The time is passed in.
+"""When to probe a silent attempt's origin, and what the results add up to. The time is passed in.
 
-Each call keeps its own schedule and count. At its turn it takes the origin's latest probe, if
+Each attempt keeps its own schedule and count. At its turn it takes the origin's latest probe, if
 that is recent and new to it, so any number of calls cause one probe an interval.
 """
 
@@ -10,8 +10,10 @@ from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
+from .._limits import Limits
+
 if TYPE_CHECKING:
-    from .call import Call
+    from .attempt import Attempt
 
 
 class ProbeResult(NamedTuple):
@@ -21,75 +23,104 @@ class ProbeResult(NamedTuple):
 
 
 class Probe:
+    """One probe. Its own thread finishes it, and anybody may wait for that."""
+
     def __init__(self, origin: Origin, started_at: float) -> None:
         self.origin = origin
         self.started_at = started_at
         self.result: ProbeResult | None = None
-        self.waiting: list[Callable[[], None]] = []
+        self._waiting: list[Callable[[], None]] = []
+
+    def call_when_done(self, wake: Callable[[], None]) -> None:
+        self._waiting.append(wake)
+        if self.result:
+            wake()
 
     def finish(self, result: ProbeResult, now: float) -> None:
         if result.answered:
-            self.origin.answered_at = now
+            self.origin.answered(now)
         self.result = result
-        while self.waiting:
-            self.waiting.pop()()
+        while self._waiting:
+            self._waiting.pop()()
 
 
 class Origin:
-    """What the calls that wait on one origin share. It lives as long as one of them."""
+    """What the attempts that wait on one origin share. It lives as long as one of them."""
 
     def __init__(self) -> None:
-        self.latest: Probe | None = None
         self.answered_at = -inf
+        self._latest: Probe | None = None
+
+    def answered(self, now: float) -> None:
+        self.answered_at = now
+
+    def probe(self, now: float, since: float) -> tuple[Probe, bool]:
+        """Under the prober's lock. A probe that is running or started after `since`, and whether
+        it is new."""
+        latest = self._latest
+        if latest and (latest.result is None or latest.started_at > since):
+            return latest, False
+        self._latest = Probe(self, now)
+        return self._latest, True
 
 
 class ProbeTally:
-    __slots__ = ("_failed_at", "_failures", "_obtain", "_probe")
+    """One attempt's probes. Only a look of the supervisor's changes it."""
 
-    def __init__(self, obtain: Callable[[Call, float, float], Probe]) -> None:
-        """`obtain(call, now, since)` gives a probe that is running, or started after `since`."""
+    __slots__ = ("_failed_at", "_failures", "_limits", "_obtain", "_probe", "_sent_at", "is_active")
+
+    def __init__(self, limits: Limits, obtain: Callable[[float, float], Probe]) -> None:
+        """`obtain(now, since)` gives a probe that is running, or started after `since`."""
+        self.is_active = False
+        self._limits = limits
         self._obtain = obtain
         self._probe: Probe | None = None
+        self._sent_at = -inf
         self._failures = 0
         self._failed_at = -inf
 
-    def check(self, call: Call, now: float, slept: bool, wake: Callable[[], None]) -> float:
-        """Start or collect a probe as needed. Returns when to look again."""
-        interval = call.limits.probe_interval
-        self._collect(call, now)
-        if not call.is_sent or call.halt or call.probe_active or self.exhausted_at(call) <= now:
+    def due_at(self, attempt: Attempt) -> float:
+        if not attempt.is_sent:
+            return inf
+        return max(attempt.heard_at, self._sent_at) + self._limits.probe_interval
+
+    def start_if_due(
+        self, attempt: Attempt, now: float, slept: bool, wake: Callable[[], None]
+    ) -> float:
+        """Returns when to look again."""
+        interval = self._limits.probe_interval
+        if not attempt.is_sent or self.is_active or self.exhausted_at(attempt) <= now:
             return now + interval
-        if not slept and call.probe_due_at > now:
-            return call.probe_due_at
-        if not call.stopwatch.running:  # Nobody is reading, so we cannot know that it is silent.
+        if not slept and self.due_at(attempt) > now:
+            return self.due_at(attempt)
+        if not attempt.stopwatch.running:  # Nobody is reading, so we cannot know that it is silent.
             return now + min(interval, 1.0)
-        since = now - 1.0 if slept else max(now - interval, call.heard_at)
+        since = now - 1.0 if slept else max(now - interval, attempt.heard_at)
         if self._probe:
             since = max(since, self._probe.started_at)
-        self._probe = self._obtain(call, now, since)
-        call.probed_at, call.probe_active = now, True
-        self._probe.waiting.append(wake)
-        self._collect(call, now)
+        self._probe = self._obtain(now, since)
+        self._sent_at, self.is_active = now, True
+        self._probe.call_when_done(wake)
         return now + interval
 
-    def _collect(self, call: Call, now: float) -> None:
-        probe = self._probe
-        if not call.probe_active or probe is None or probe.result is None:
-            return
-        call.probe_active = False
-        if self._is_refuted(call):
-            self._failures = 0
-        if probe.result.answered is False and call.heard_at <= call.probed_at:
-            self._failures += 1
-            self._failed_at = now
-        call.emit("probe_finished", probe.result.detail)
+    def collect(self, attempt: Attempt, now: float) -> ProbeResult | None:
+        """Count the probe that has finished since the last look, if any."""
+        result = self._probe.result if self._probe and self.is_active else None
+        if result:
+            self.is_active = False
+            if self._is_refuted(attempt):
+                self._failures = 0
+            if result.answered is False and attempt.heard_at <= self._sent_at:
+                self._failures += 1
+                self._failed_at = now
+        return result
 
-    def _is_refuted(self, call: Call) -> bool:
-        """Whether a byte on the call, or a response to any probe, came after the last failure."""
+    def _is_refuted(self, attempt: Attempt) -> bool:
+        """Whether a byte of its own, or a response to any probe, came after the last failure."""
         answered_at = self._probe.origin.answered_at if self._probe else -inf
-        return max(call.heard_at, answered_at) > self._failed_at
+        return max(attempt.heard_at, answered_at) > self._failed_at
 
-    def exhausted_at(self, call: Call) -> float:
+    def exhausted_at(self, attempt: Attempt) -> float:
         """When the count reached `probe_failures`, or `inf`."""
-        exhausted = self._failures >= call.limits.probe_failures and not self._is_refuted(call)
+        exhausted = self._failures >= self._limits.probe_failures and not self._is_refuted(attempt)
         return self._failed_at if exhausted else inf

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
-from .._settings import Settings, check
+from .._settings import Layer, Settings, check, describe
+from .._typing import Unpack
+from .call import Call
 from .supervisor import supervisor
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 entered: ContextVar[tuple[Scope, ...]] = ContextVar("httpx_liveness.scopes", default=())
 """Outermost first."""
@@ -23,6 +21,9 @@ class Scope:
         self._aborted = False
         self._reason: str | None = None
 
+    def __repr__(self) -> str:
+        return f"<Scope{describe(self._layer)}{', aborted' * self._aborted}>"
+
     @property
     def aborted(self) -> bool:
         return self._aborted
@@ -32,11 +33,10 @@ class Scope:
 
         Returns how many calls it ended.
         """
-        # A new call registers and then reads the flag, so one side always sees the other.
+        # A new call is listed and then reads the flag, so one side always sees the other.
         if not self._aborted:
             self._reason, self._aborted = reason, True
-        watches = reversed(supervisor.watches())  # Queued calls first, before a slot comes free.
-        return sum(watch.call.abort(reason) for watch in watches if self in watch.scopes)
+        return supervisor.abort_all(self, reason)
 
     def __enter__(self) -> Scope:
         entered.set((*entered.get(), self))
@@ -54,6 +54,17 @@ class Scope:
 
     async def __aexit__(self, *exc_info: object) -> None:
         self.__exit__()
+
+
+def layers(scopes: tuple[Scope, ...]) -> list[Layer]:
+    return [one._layer for one in scopes]
+
+
+def apply_aborts(scopes: tuple[Scope, ...], call: Call) -> None:
+    """For a call that has just been listed."""
+    for one in scopes:
+        if one._aborted:
+            call.abort(one._reason)
 
 
 def scope(**settings: Unpack[Settings]) -> Scope:

@@ -7,23 +7,31 @@ Stamp = tuple[float, float]
 
 
 class Stopwatch:
-    """The owner stops and starts it by setting its fields, which is the hot path: `zero` first,
-    to start it. Others read it without a lock, having taken `now` before, so that a race can only
-    make the reading too small."""
+    """Only the attempt's owner stops and starts it. Others read it without a lock, having taken
+    `now` before, so that a race can only make the reading too small."""
 
-    __slots__ = ("stopped", "zero")
+    __slots__ = ("_stopped", "_zero")
 
     def __init__(self, now: float) -> None:
-        self.zero = now
-        self.stopped: float | None = None
+        self._zero = now
+        self._stopped: float | None = None
 
     @property
     def running(self) -> bool:
-        return self.stopped is None
+        return self._stopped is None
 
-    def read(self, now: float) -> float:
-        stopped = self.stopped
-        return now - self.zero if stopped is None else stopped
+    def stop(self, now: float) -> None:
+        if self._stopped is None:
+            self._stopped = now - self._zero
+
+    def start(self, now: float) -> None:
+        if self._stopped is not None:
+            self._zero = now - self._stopped  # First, or a reader would count the pause.
+            self._stopped = None
 
     def stamp(self, now: float) -> Stamp:
-        return now, self.read(now)
+        stopped = self._stopped
+        return now, (now - self._zero if stopped is None else stopped)
+
+    def read(self, now: float) -> float:
+        return self.stamp(now)[1]

@@ -18,6 +18,8 @@ _TRICKLE_SECONDS = 0.5
 
 
 class Suspicion:
+    """The evidence gathered since a wire first seemed stalled. One look at a time uses it."""
+
     def __init__(self, wire: Wire, now: float) -> None:
         self.wire = wire
         self.since = now

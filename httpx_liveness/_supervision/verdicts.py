@@ -14,13 +14,22 @@ class Verdict(NamedTuple):
     """Set if it was we who ended the call against its owner's expectation."""
     is_whole: bool = False
     """Whether a reader may be shown a clean end of the body."""
+    is_reusable: bool = False
+    """Whether the response was read to its end, so that its connection can serve another."""
+
+    @property
+    def is_forced(self) -> bool:
+        return self.message is not None
 
 
-COMPLETED = Verdict("completed", is_whole=True)
+COMPLETED = Verdict("completed", is_whole=True, is_reusable=True)
+DRAINED = Verdict("completed", is_whole=True)
+"""All that matters of the body has come, though not its end."""
 ANSWERED = Verdict("completed")
 """Closed after the answer's last frame, though more of the body may have been on its way."""
 CLOSED = Verdict("closed")
 FAILED = Verdict("failed")
+DROPPED = Verdict("failed", "another attempt has taken its place")
 
 
 def stalled(host: str, seen: str, setting: str, limit: float) -> Verdict:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import ssl
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Generic, cast
 
 from .._network import stock
 from .._network.keepalive import SocketOption, SocketOptions, TCPKeepalive
@@ -15,11 +17,12 @@ from .._network.stock import Route
 from .._progress.judge import IsProgress
 from .._reporting.ledger import Ledger
 from .._reporting.reporter import Reporter
-from .._settings import Precedence, Settings
+from .._settings import Precedence, Settings, describe
 from .._status import CallStatus, Event
 from .._supervision.breaker import Breaker
 from .._supervision.call import Call
 from .._supervision.supervisor import supervisor
+from .._typing import URL, Cert, PoolLimits, Proxy, RequestT, ResponseT, Unpack
 from .library import library_of
 from .prober import Prober
 from .retries import Chains
@@ -27,9 +30,7 @@ from .routes import Routes
 from .shared import Shared
 
 if TYPE_CHECKING:
-    import ssl
-
-    from typing_extensions import Unpack
+    from .prober import MakeProbe
 
 
 def _check_hook(name: str, hook: object) -> None:
@@ -41,8 +42,8 @@ def _check_hook(name: str, hook: object) -> None:
         raise TypeError(f"{name} must be a plain function: it runs outside any event loop")
 
 
-class TransportBase:
-    """Goes before a stock transport in a class's bases."""
+class TransportBase(Generic[RequestT, ResponseT]):
+    """Goes before a stock transport in a class's bases. Its public methods suit any thread."""
 
     _pool_class: ClassVar[type[Pool]]
     _stock_name: ClassVar[str]
@@ -50,12 +51,12 @@ class TransportBase:
     def __init__(
         self,
         verify: ssl.SSLContext | str | bool = True,
-        cert: Any = None,
+        cert: Cert | None = None,
         trust_env: bool = True,
         http1: bool = True,
         http2: bool = False,
-        limits: Any = None,
-        proxy: Any = None,
+        limits: PoolLimits | None = None,
+        proxy: str | URL | Proxy | None = None,
         uds: str | None = None,
         local_address: str | None = None,
         retries: int = 0,
@@ -65,7 +66,7 @@ class TransportBase:
         models: Mapping[str, Settings] | None = None,
         tcp_keepalive: TCPKeepalive | bool | None = None,
         is_progress: IsProgress | None = None,
-        probe: Callable[[Any], Any] | None = None,
+        probe: Callable[[RequestT], RequestT] | None = None,
         on_event: Callable[[Event], object] | None = None,
         ledger: str | os.PathLike[str] | None = None,
         **settings: Unpack[Settings],
@@ -95,8 +96,8 @@ class TransportBase:
 
         library = library_of(self)
         module = library.module
-        limits = limits or module.Limits(max_connections=1000, max_keepalive_connections=100)
-        arguments: dict[str, Any] = {
+        limits = limits or library.Limits(max_connections=1000, max_keepalive_connections=100)
+        arguments: dict[str, object] = {
             # Loading certificates takes tens of milliseconds, so all routes share one context.
             "verify": module.create_ssl_context(verify=verify, cert=cert, trust_env=trust_env),
             "trust_env": trust_env,
@@ -116,9 +117,10 @@ class TransportBase:
 
         @functools.cache
         def probe_routes() -> Routes:
-            once, stock_class = {**arguments, "retries": 0}, module.HTTPTransport
-            return Routes(Route(stock_class(**once)), stock_class, once, proxies)
+            make_stock = partial(module.HTTPTransport, **arguments | {"retries": 0})
+            return Routes(Route(make_stock()), make_stock, proxies)
 
+        make_stock = partial(getattr(module, self._stock_name), **arguments)
         self._shared = Shared(
             library=library,
             precedence=precedence,
@@ -126,20 +128,27 @@ class TransportBase:
             is_progress=is_progress,
             options=options,
             pool=self._pool_class(limits, options),
-            routes=Routes(Route(self), getattr(module, self._stock_name), arguments, proxies),
-            prober=Prober(library, probe_routes, options, probe),
+            routes=Routes(Route(self), make_stock, proxies),
+            prober=Prober(library, probe_routes, options, cast("MakeProbe | None", probe)),
             reporter=Reporter(on_event, None if ledger is None else Ledger(ledger)),
             breaker=Breaker(),
             chains=Chains(),
         )
         stock.replace_pool(self, self._shared.pool)
 
-    def _calls(self) -> list[Call]:
-        return [watch.call for watch in supervisor.watches() if watch.owner is self._shared]
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "_pool" and "_shared" in vars(self):
+            stock.refuse("another _pool")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        shared, in_flight = self._shared, len(supervisor.calls(self._shared))
+        settings = describe(shared.precedence.base)
+        return f"<{type(self).__name__} for {shared.library.name}{settings}, {in_flight} in flight>"
 
     def calls(self) -> list[CallStatus]:
         """The calls in flight, oldest first."""
-        statuses = map(_fresh_status, self._calls())
+        statuses = map(_fresh_status, supervisor.calls(self._shared))
         return [status for status in statuses if status.active]
 
     def status(self) -> CallStatus | None:
@@ -149,16 +158,15 @@ class TransportBase:
 
     def abort(self, call_id: str, reason: str | None = None) -> bool:
         """End one call, from any thread. False if it had already ended."""
-        watch = supervisor.get(call_id)
-        return watch is not None and watch.owner is self._shared and watch.call.abort(reason)
+        call = supervisor.find(self._shared, call_id)
+        return call is not None and call.abort(reason)
 
     def abort_all(self, reason: str | None = None) -> int:
         """End every call in flight, from any thread. Returns how many it ended."""
-        # Newest first, or a queued call could be sent on the slot that an older one frees.
-        return sum(call.abort(reason) for call in reversed(self._calls()))
+        return supervisor.abort_all(self._shared, reason)
 
     def _end_calls(self) -> None:
-        for call in reversed(self._calls()):
+        for call in reversed(supervisor.calls(self._shared)):
             call.close("its transport was closed")
         self._shared.prober.close()
 

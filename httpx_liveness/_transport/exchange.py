@@ -8,109 +8,114 @@ from __future__ import annotations
 
 import codecs
 import threading
-from collections.abc import Callable
-from math import inf
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, cast
 
 from .._errors import make_error
-from .._network.pool import LEASE, Lease
+from .._network.loops import Loop
+from .._network.pool import TICKET, Ticket
 from .._progress import decoding
-from .._progress.meter import SSE, Meter, media_type
+from .._progress.meter import Meter, media_type
 from .._supervision import verdicts
-from .._supervision.call import Halted
+from .._supervision.attempt import Attempt, AttemptStopped, Head
 from .._supervision.stopwatch import Stamp
 from .._supervision.verdicts import Verdict
 from . import timeouts
-from .admission import admit
+from .admission import Admission, new_attempt
 from .library import header_fields, library_of
 from .shared import Shared
 
+if TYPE_CHECKING:
+    import httpcore
+    import httpx
 
-class _NotSeamless(Exception):
-    """The new response cannot follow what the caller already has."""
+Trace = Callable[[str, Mapping[str, object]], object]
+"""httpcore's callback for each step of a request. An async one returns an awaitable."""
+
+
+class _CannotFollow(Exception):
+    """The response to a reconnect cannot follow what the caller already has."""
 
 
 class Exchange:
-    def __init__(self, shared: Shared, request: Any, sender: object) -> None:
+    """The owner's side of a call. Only `close` may come from another thread.
+
+    The response's body holds the last reference to it, so when it is collected, nobody can read
+    or close the call any more.
+    """
+
+    def __init__(self, shared: Shared, request: httpx.Request, sender: object) -> None:
         self._shared = shared
         self._request = request
         self.library = library = library_of(request)
         self._asked_timeouts = dict(request.extensions.get("timeout") or ())
         self._timeouts = timeouts.chosen(self._asked_timeouts, library.default_timeout)
-        is_bytes = isinstance(request.stream, library.module.ByteStream)
-        body = b"".join(request.stream) if is_bytes else None
         has_connect = self._timeouts.get("connect") is not None
-        self._watch = admit(shared, request, body, sender, client_connect=has_connect)
-        self.call = self._watch.call
-        self._shape: tuple[int, str, bool] | None = None
-        self._first_failure: Verdict | BaseException | None = None
+        self._admission = Admission(
+            shared, request, library.body(request), sender, client_connect=has_connect
+        )
+        self.call = self._admission.call
+        self._first_failure: Verdict | Exception | None = None
         self._reader: int | None = None
-        self.seam: bytes | None = None
-        """After a reconnect behind headers: the start of the new body, while it may be a BOM."""
+        self._resumed_with: bytes | None = None
 
     # Sending.
 
-    def next_request(self, trace: Callable[..., object]) -> Any:
-        """`trace` is the shell's callback for httpcore, which passes each step to `follow`."""
-        shared, request = self._shared, self._request
-        is_reconnect = self._first_failure is not None
-        route = shared.routes.for_url(request.url)
-        lease = Lease(shared.pool, route, self.call, trace=trace, fresh=is_reconnect)
-        self.call.begin_attempt(lease)
-        extensions = {**request.extensions, "timeout": self._timeouts, LEASE: lease}
-        return shared.library.request(request, extensions)
+    def start(self, loop: Loop | None = None) -> None:
+        self._admission.start(self, loop)
 
-    def follow(self, step: str, info: dict[str, Any]) -> Any:
+    def outgoing(self, attempt: Attempt, trace: Trace) -> httpx.Request:
+        """`trace` is the shell's callback for httpcore, which passes each step to `follow`."""
+        if attempt.verdict:
+            raise AttemptStopped
+        ticket = Ticket(attempt.lease, attempt, trace)
+        extensions = {**self._request.extensions, "timeout": self._timeouts, TICKET: ticket}
+        return self._shared.library.request(self._request, extensions)
+
+    def follow(self, attempt: Attempt, step: str, info: Mapping[str, object]) -> Trace | None:
         """Take the phase from httpcore's trace. Returns the caller's own trace callback, if any."""
-        call = self.call
         if step.endswith(".send_request_headers.started"):
-            is_tunnel = info["request"].method == b"CONNECT" and self._request.method != "CONNECT"
-            wire = call.lease and call.lease.wire
-            if wire and not is_tunnel:
-                wire.is_http2 = step.startswith("http2")
-                call.enter("sending")
+            method = cast("httpcore.Request", info["request"]).method
+            is_tunnel = method == b"CONNECT" and self._request.method != "CONNECT"
+            if (wire := attempt.wire) and not is_tunnel:
+                wire.note_protocol(http2=step.startswith("http2"))
+                attempt.send_started()
         elif step == "http2.receive_response_headers.started":
-            call.request_sent()
-        elif ".connect_" in step and not call.connecting:
-            call.enter("connecting")
+            attempt.request_sent()
+        elif ".connect_" in step:
+            attempt.connect_started()
         return self._request.extensions.get("trace")
 
     # Receiving.
 
-    def accept(self, response: Any) -> None:
-        call, status, fields = self.call, response.status_code, header_fields(response.headers)
+    def accept(self, attempt: Attempt, response: httpx.Response) -> None:
+        """An attempt has its headers."""
+        status, fields = response.status_code, header_fields(response.headers)
         media = media_type(fields.get(b"content-type", b"").decode("latin-1"))
         codings = decoding.codings(fields.get(b"content-encoding", b"").decode("latin-1"))
-        length = fields.get(b"content-length")
-        is_open_ended = not codings and length is None
-        shape = (status, media, is_open_ended)
-        if self._shape not in (None, shape):
-            raise _NotSeamless
-        self.seam = b"" if self._shape and call.bytes_received else None
-        self._shape = shape
+        declared = fields.get(b"content-length")
+        length = int(declared) if declared and declared.isdigit() else None
         if self._request.method == "HEAD" or status in (204, 304):
-            call.expected_bytes = 0
-        elif length is not None and length.isdigit():
-            call.expected_bytes = int(length)
-        meter: Meter[Stamp] = Meter(media, codings, call.subject.path, self._shared.is_progress)
-        call.headers_arrived(status, meter, announce_sse=media == SSE)
-        if is_open_ended and meter.may_complete and call.limits.drain < inf:
-            self._watch.expect_last_frame()
+            length = 0
+        head = Head(status, media, length, is_open_ended=not codings and declared is None)
+        if self.call.head not in (None, head):
+            raise _CannotFollow
+        self._resumed_with = b"" if self.call.bytes_received else None
+        meter: Meter[Stamp] = Meter(media, codings, attempt.subject.path, self._shared.is_progress)
+        attempt.headers_arrived(head, meter)
+        self._admission.monitor.expect_last_frame(attempt)
 
-    def respond(self, response: Any, body_class: type, stock_send: object) -> Any:
+    def respond(self, response: httpx.Response, body: object) -> httpx.Response:
         """The response for the caller, with a body of ours around the stock one."""
-        call, status, stream = self.call, response.status_code, response.stream
+        call, attempt, status = self.call, self.call.attempt, response.status_code
+        attempt.pause()
+        call.respond()
         is_upgrade = status == 101 or (self._request.method == "CONNECT" and 200 <= status < 300)
-        if is_upgrade and call.lease:
-            call.lease.pool.hand_over(call.lease)
+        if is_upgrade:
+            attempt.lease.hand_over()
         if is_upgrade or response.is_closed:  # A mock's response can come already read.
-            call.end(verdicts.COMPLETED)
-        if self.library is not self._shared.library:
-            response = self.library.module.Response(
-                status, headers=response.headers.raw, stream=stream, extensions=response.extensions
-            )
-        response.stream = self.library.stream_class(body_class)(self, stream, stock_send)
-        return response
+            call.finish(verdicts.COMPLETED)
+        return self.library.response(response, self._shared.library, body)
 
     def start_reading(self) -> None:
         self._reader = threading.get_ident()
@@ -120,83 +125,86 @@ class Exchange:
         if (self.call.status_code or 0) >= 400 and read != self._asked_timeouts.get("read"):
             self._timeouts["read"] = read
 
-    def across_seam(self, chunk: bytes) -> bytes:
-        """A byte order mark is harmless only at the very start of what the caller gets."""
-        assert self.seam is not None
-        chunk = self.seam + chunk
-        if len(chunk) < len(codecs.BOM_UTF8) and codecs.BOM_UTF8.startswith(chunk):
-            self.seam = chunk
-            return b""
-        self.seam = None
-        return chunk.removeprefix(codecs.BOM_UTF8)
+    def pass_on(self, attempt: Attempt, chunk: bytes) -> bytes:
+        """What of a chunk goes to the caller."""
+        if self._resumed_with is not None:
+            chunk = self._without_bom(self._resumed_with + chunk)
+        if chunk:
+            attempt.receive(chunk)
+            attempt.pause()
+        return chunk
+
+    def _without_bom(self, start: bytes) -> bytes:
+        """A byte order mark is harmless only at the very start of what the caller gets, and a
+        reconnect's body comes later."""
+        is_too_short = len(start) < len(codecs.BOM_UTF8) and codecs.BOM_UTF8.startswith(start)
+        self._resumed_with = start if is_too_short else None
+        return b"" if is_too_short else start.removeprefix(codecs.BOM_UTF8)
 
     # Ending.
 
-    def complete(self) -> None:
+    def complete(self, attempt: Attempt) -> None:
         """The body has been read to its end, and its stream closed."""
-        call = self.call
-        if call.halt:
-            raise Halted
         if self._shared.reporter.shows_times:
-            call.catch_up()
-        if not call.end(verdicts.COMPLETED, reuse=True):
-            raise Halted
+            attempt.catch_up()
+        if attempt.verdict or not self.call.finish(verdicts.COMPLETED):
+            raise AttemptStopped
 
     def close(self) -> bool:
         """The response is being closed. False if a reader is at work, and will clean up."""
-        call = self.call
-        has_reader = call.stopwatch.running and self._reader is not None
-        if call.verdict is None:
-            is_stranger = self._reader not in (None, threading.get_ident())
-            call.close("its response was closed", is_stranger=is_stranger)
+        has_reader = self.call.attempt.stopwatch.running and self._reader is not None
+        is_stranger = self._reader not in (None, threading.get_ident())
+        self.call.close("its response was closed", is_stranger=is_stranger)
         return not has_reader
 
-    def recover(self, error: BaseException) -> bool:
+    def recover(self, error: Exception) -> bool:
         """True to send again, and False if the body has ended cleanly. Otherwise it raises."""
-        call = self.call
-        if not isinstance(error, Exception):  # The caller's own interrupt or cancellation.
-            call.end(verdicts.CLOSED)
-            raise error
-        call.catch_up()
-        failure: Verdict | BaseException = call.halt or error
-        if self._may_reconnect(failure):
-            cause = failure.message if isinstance(failure, Verdict) else type(error).__name__
-            if call.reconnect(cause or ""):
-                self._first_failure = self._first_failure or failure
-                return True
+        call, attempt = self.call, self.call.attempt
+        attempt.catch_up()
+        failure = attempt.verdict or error
+        if self._may_reconnect(attempt, failure) and self._reconnect(attempt, failure):
+            return True
         is_plain = not isinstance(failure, Verdict) or failure.outcome == "failed"
-        if self._shape and self._first_failure and is_plain and call.phase != "receiving":
+        if call.head and self._first_failure and is_plain and attempt.phase != "receiving":
             failure = self._first_failure  # The reconnect did not work out.
-        if call.end(failure if isinstance(failure, Verdict) else verdicts.FAILED):
-            if isinstance(failure, BaseException):
-                raise self.library.error(failure, self._shared.library)
-        elif call.verdict and call.verdict.is_whole:
+        if isinstance(failure, Verdict):
+            call.finish(failure)
+        elif call.finish(verdicts.FAILED):
+            raise self.library.error(failure, self._shared.library)
+        assert call.verdict is not None
+        if call.verdict.is_whole:
             return False
-        raise self._error() from None
+        raise self._error(call.verdict) from None
 
-    def _may_reconnect(self, failure: Verdict | BaseException) -> bool:
-        call, module = self.call, self._shared.library.module
-        if not call.reconnects_left or call.has_progressed:
+    def _may_reconnect(self, attempt: Attempt, failure: Verdict | Exception) -> bool:
+        call, head = self.call, self.call.head
+        if call.verdict or call.reconnects >= call.limits.reconnects or attempt.has_progressed:
             return False
-        if self._shape:
-            status, _, is_open_ended = self._shape
-            if not (status == 200 and is_open_ended and call.meter and call.meter.between_frames):
-                return False
+        is_between_frames = attempt.meter is None or attempt.meter.between_frames
+        if head and not (head.status == 200 and head.is_open_ended and is_between_frames):
+            return False
         if isinstance(failure, Verdict):
             return failure.outcome in ("stalled", "connection_lost")
-        dropped = (module.ReadError, module.WriteError, module.RemoteProtocolError)
-        return isinstance(failure, dropped) and not call.connecting
+        dropped = self._shared.library.dropped_connection
+        return isinstance(failure, dropped) and not attempt.is_connecting
 
-    def _error(self) -> Exception:
+    def _reconnect(self, attempt: Attempt, failure: Verdict | Exception) -> bool:
         call = self.call
-        assert call.verdict is not None
-        outcome, message, _ = call.verdict
-        if message is None:  # The caller closed the response, and somebody read on.
-            outcome, message, _ = verdicts.aborted(call.subject.host, "its response was closed")
-        error: Any
-        if outcome == "failed":
-            error = self.library.module.ConnectTimeout(message)
-        else:
-            error = make_error(outcome, self.library.name, message or "", call.status())
+        cause = failure.message if isinstance(failure, Verdict) else None
+        call.end_attempt(attempt, verdicts.DROPPED)
+        self._first_failure = self._first_failure or failure
+        successor = new_attempt(self._shared, self._request, call.subject, call.limits, fresh=True)
+        has_begun = call.reconnect(successor, cause or type(failure).__name__)
+        self._admission.monitor.attempt_began()
+        return has_begun
+
+    def _error(self, verdict: Verdict) -> Exception:
+        call = self.call
+        if verdict.message is None:  # The caller closed the response, and somebody read on.
+            verdict = verdicts.aborted(call.subject.host, "its response was closed")
+        message = verdict.message or ""
+        if verdict.outcome == "failed":
+            return self.library.ConnectTimeout(message, request=self._request)
+        error = make_error(verdict.outcome, self.library.name, message, call.status())
         error.request = self._request
-        return error  # type: ignore[no-any-return]
+        return error

@@ -1,23 +1,44 @@
-"""httpx and httpx2 have the same shapes but unrelated classes. This is the binding to one."""
+"""httpx and httpx2 have the same shapes but unrelated classes. This is the binding to one.
+
+To a type checker, the rest of the package sees both as httpx.
+"""
 
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import AsyncIterator, Iterator
-from typing import Any, cast
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from .._network import stock
 
+if TYPE_CHECKING:
+    import httpx
+
+_Stream = TypeVar("_Stream")
+
 
 class Library:
+    """One library's classes. Any thread may use it."""
+
     def __init__(self, name: str) -> None:
         self.name = name
-        self.module: Any = sys.modules[name]
-        self.default_timeout = stock.default_timeout(self.module)
-        self._stream_classes: dict[type, Any] = {}
+        self.module = module = sys.modules[name]
+        self.Request: type[httpx.Request] = module.Request
+        self.Response: type[httpx.Response] = module.Response
+        self.ByteStream: type[httpx.ByteStream] = module.ByteStream
+        self.Limits: type[httpx.Limits] = module.Limits
+        self.RequestError: type[httpx.RequestError] = module.RequestError
+        self.ConnectTimeout: type[httpx.ConnectTimeout] = module.ConnectTimeout
+        self.dropped_connection: tuple[type[Exception], ...] = (
+            module.ReadError,
+            module.WriteError,
+            module.RemoteProtocolError,
+        )
+        self.default_timeout = stock.default_timeout(module)
+        self._stream_classes: dict[type, type] = {}
 
-    def stream_class(self, base: type) -> Any:
+    def stream_class(self, base: type[_Stream]) -> type[_Stream]:
         """`base`, as a class that this library takes for one of its own byte streams."""
         bound = self._stream_classes.get(base)
         if bound is None:
@@ -27,23 +48,40 @@ class Library:
             self._stream_classes[base] = bound
         return bound
 
-    def request(self, original: Any, extensions: dict[str, Any]) -> Any:
+    def body(self, request: httpx.Request) -> bytes | None:
+        """None if it is streamed, and so cannot be sent twice."""
+        return b"".join(request.stream) if isinstance(request.stream, self.ByteStream) else None
+
+    def request(self, original: httpx.Request, extensions: dict[str, object]) -> httpx.Request:
         """A private copy of either library's request."""
-        if isinstance(original, self.module.Request):
+        if library_of(original) is self:
             twin = object.__new__(type(original))  # `copy.copy` would leave the stream out.
             vars(twin).update(vars(original), extensions=extensions)
             return twin
-        return self.module.Request(
+        return self.Request(
             original.method,
             str(original.url),
             headers=original.headers.raw,
-            stream=self.stream_class(_Foreign)(original.stream),
+            stream=cast("httpx.SyncByteStream", self.stream_class(_Foreign)(original.stream)),
             extensions=extensions,
         )
 
+    def response(self, original: httpx.Response, source: Library, body: object) -> httpx.Response:
+        """A response of `source`, as this library's, around another body."""
+        response = original
+        if source is not self:
+            response = self.Response(
+                original.status_code,
+                headers=original.headers.raw,
+                stream=original.stream,
+                extensions=original.extensions,
+            )
+        response.stream = cast("httpx.SyncByteStream", body)
+        return response
+
     def error(self, error: BaseException, source: Library) -> BaseException:
         """This library's twin of an error of `source`. Any other error stays as it is."""
-        if source is not self and isinstance(error, source.module.RequestError):
+        if source is not self and isinstance(error, source.RequestError):
             names = (kind.__name__ for kind in type(error).__mro__)
             kind = next(filter(None, (getattr(self.module, name, None) for name in names)))
             twin: BaseException = kind(str(error))
@@ -53,14 +91,16 @@ class Library:
 
 
 class _Foreign:
-    def __init__(self, stream: Any) -> None:
+    """The other library's request body."""
+
+    def __init__(self, stream: object) -> None:
         self._stream = stream
 
     def __iter__(self) -> Iterator[bytes]:
-        return cast("Iterator[bytes]", iter(self._stream))
+        return iter(cast("Iterable[bytes]", self._stream))
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return cast("AsyncIterator[bytes]", aiter(self._stream))
+        return aiter(cast("AsyncIterable[bytes]", self._stream))
 
 
 _named = functools.cache(Library)
@@ -75,7 +115,7 @@ def library_of(instance: object) -> Library:
     raise TypeError(f"{type(instance).__name__} is from neither httpx nor httpx2")
 
 
-def header_fields(headers: Any) -> dict[bytes, bytes]:
+def header_fields(headers: httpx.Headers) -> dict[bytes, bytes]:
     """By lower-case name, and several times quicker than looking each one up."""
     raw = headers.raw
     fields = {name.lower(): value for name, value in raw}

@@ -7,27 +7,33 @@ and takes no connection slot, and instrumentation does not mistake it for an att
 from __future__ import annotations
 
 import errno
-import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .. import _clock
 from .._limits import Limits
 from .._network.keepalive import SocketOptions, system_error
-from .._network.pool import LEASE, Lease
+from .._network.pool import TICKET, Lease, Ticket
 from .._network.pools import SyncPool
-from .._process import reset_after_fork, start_thread
+from .._process import reset_after_fork
 from .._status import EventType
 from .._supervision import verdicts
+from .._supervision.attempt import Attempt, Subject
 from .._supervision.call import Call
+from .._supervision.monitor import Monitor
 from .._supervision.probes import Origin, Probe, ProbeResult
 from .._supervision.supervisor import supervisor
-from .._supervision.watch import Watch
+from .._threads import Lock, start_thread
 from .library import Library
 from .routes import Routes
+
+if TYPE_CHECKING:
+    from httpx import Request
+
+    MakeProbe = Callable[[Request], Request]
 
 _LOCAL_SHORTAGES = frozenset(
     {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL}
@@ -38,66 +44,65 @@ _NO_OTHER_LIMITS = dict.fromkeys(
 
 
 class Prober:
+    """One transport's probes, for any thread. The lock covers the origins."""
+
     def __init__(
         self,
         library: Library,
         sync_routes: Callable[[], Routes],
         options: SocketOptions,
-        make_request: Callable[[Any], Any] | None,
+        make_request: MakeProbe | None,
     ) -> None:
         self._library = library
         self._sync_routes = sync_routes
-        self._pool = SyncPool(library.module.Limits(max_keepalive_connections=0), options)
+        self._pool = SyncPool(library.Limits(max_keepalive_connections=0), options)
         self._make_request = make_request or self._default_request
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._origins: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary()
 
-    def obtain(self, request: Any, call: Call, now: float, since: float) -> Probe:
+    def obtain(
+        self, request: Request, subject: Subject, timeout: float, now: float, since: float
+    ) -> Probe:
+        """A probe that is running or started after `since`, or else a new one."""
         with self._lock:
-            origin = self._origins.setdefault(call.subject.origin, Origin())
-            latest = origin.latest
-            if latest and (latest.result is None or latest.started_at > since):
-                return latest
-            probe = origin.latest = Probe(origin, now)
-        if not start_thread("probe", partial(self._run, probe, request, call)):
+            probe, is_new = self._origins.setdefault(subject.origin, Origin()).probe(now, since)
+        if is_new and not start_thread(
+            "probe", partial(self._run, probe, request, subject, timeout)
+        ):
             probe.finish(ProbeResult(None, "not sent: no thread"), now)
         return probe
 
     def close(self) -> None:
-        for watch in supervisor.watches():
-            if watch.owner is self:
-                watch.call.end(verdicts.CLOSED)
+        for call in supervisor.calls(self):
+            call.finish(verdicts.CLOSED)
 
-    def _default_request(self, request: Any) -> Any:
+    def _default_request(self, request: Request) -> Request:
         url = request.url.copy_with(userinfo=b"", raw_path=b"/", fragment=None)
         headers = {"User-Agent": "httpx-liveness"}
         if "Host" in request.headers:
             headers["Host"] = request.headers["Host"]
         extensions = {k: v for k, v in request.extensions.items() if k == "sni_hostname"}
-        return self._library.module.Request(
-            "HEAD", str(url), headers=headers, extensions=extensions
-        )
+        return self._library.Request("HEAD", str(url), headers=headers, extensions=extensions)
 
-    def _run(self, probe: Probe, request: Any, silent_call: Call) -> None:
+    def _run(self, probe: Probe, request: Request, subject: Subject, timeout: float) -> None:
         result = ProbeResult(None, "not sent")
         try:
-            result = self._send(self._make_request(request), silent_call)
+            result = self._send(self._make_request(request), subject, timeout)
         except Exception as error:  # Only its type: a message can quote a header.
             result = ProbeResult(None, f"not sent: {type(error).__name__}")
         finally:
             probe.finish(result, _clock.awake())
 
-    def _send(self, request: Any, silent_call: Call) -> ProbeResult:
-        timeout = silent_call.limits.probe_timeout
+    def _send(self, request: Request, subject: Subject, timeout: float) -> ProbeResult:
         limits = Limits({**_NO_OTHER_LIMITS, "max_call_seconds": timeout})
-        call = Call(silent_call.subject, limits, _leave_supervisor)
         url = request.url
         route = self._sync_routes().for_url(url)
-        httpcore, lease = route.httpcore, Lease(self._pool, route, call, fresh=True)
+        httpcore, lease = route.httpcore, Lease(self._pool, route, fresh=True)
+        call = Call(Attempt(subject, lease), limits, _leave_supervisor)
         outgoing = httpcore.Request(
             request.method,
             httpcore.URL(
@@ -105,12 +110,10 @@ class Prober:
             ),
             headers=request.headers.raw,
             content=request.stream,
-            extensions={**request.extensions, "timeout": {}, LEASE: lease},
+            extensions={**request.extensions, "timeout": {}, TICKET: Ticket(lease, call.attempt)},
         )
-        call.begin_attempt(lease)
-        call.enter("connecting")
-        watch = Watch(call, _clock.awake(), supervisor.look_by, owner=self)
-        supervisor.add(watch, _clock.awake() + timeout)
+        call.attempt.connect_started()
+        supervisor.add(Monitor(call, supervisor.ring), outgoing, (self,))
         try:
             status = self._pool.handle_request(outgoing).status
         except (httpcore.LocalProtocolError, httpcore.UnsupportedProtocol):
@@ -122,7 +125,7 @@ class Prober:
             why = f"timed out (probe_timeout={timeout:g})" if call.verdict else type(error).__name__
             return ProbeResult(False, f"no response: {why}")
         finally:
-            call.end(verdicts.COMPLETED)
+            call.finish(verdicts.DRAINED)
         return ProbeResult(True, f"status {status}")
 
 

@@ -22,7 +22,6 @@ class Chain:
         """Of the first request, before any redirect."""
         self.retry_count = retry_count
         self.attempt = 1
-        self.has_stalled = False
         self.last: Call | None = None
         self.note(request)
 
@@ -58,11 +57,11 @@ class Chains:
         retry_count = int(count) if count and count.isdigit() and len(count) < 10 else 0
         chain = self._by_sender.get(sender)
         last = chain and chain.last
-        if chain and last and (last.ended_at is None or now - last.ended_at[1] <= _WINDOW):
+        if chain and last and (last.ending is None or now - last.ending.at_with_sleep <= _WINDOW):
             step = retry_count - chain.retry_count
             is_retry = step == 1 and _identity(request, body) == chain.identity
             if is_retry or (step == 0 and chain.redirects_to(request)):
-                chain.retry_count, chain.attempt = retry_count, last.attempt + step
+                chain.retry_count, chain.attempt = retry_count, last.number + step
                 chain.note(request)
                 return chain
         identity = None if count is None else _identity(request, body)

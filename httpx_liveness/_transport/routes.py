@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from .._network.stock import Route
+from .._network.stock import Route, URLPattern
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class Routes:
+    """The direct route, and one for each proxy in the environment. It never changes."""
+
     def __init__(
         self,
         direct: Route,
-        stock_class: Any,
-        arguments: dict[str, Any],
-        proxies: list[tuple[Any, str | None]],
+        make_stock: Callable[..., object],
+        proxies: list[tuple[URLPattern, str | None]],
     ) -> None:
         self._direct = direct
-        by_proxy = {
-            url: Route(stock_class(**{**arguments, "proxy": url})) for _, url in proxies if url
-        }
+        by_proxy = {url: Route(make_stock(proxy=url)) for _, url in proxies if url}
         self._patterns = [(pattern, by_proxy[url] if url else direct) for pattern, url in proxies]
 
-    def for_url(self, url: Any) -> Route:
+    def for_url(self, url: httpx.URL) -> Route:
         for pattern, route in self._patterns:
             if pattern.matches(url):
                 return route

@@ -19,6 +19,8 @@ from .routes import Routes
 
 @dataclass(eq=False, repr=False)
 class Shared:
+    """Any thread may use each part. It is also the group that the supervisor lists them in."""
+
     library: Library
     precedence: Precedence
     is_unix: bool
@@ -31,3 +33,6 @@ class Shared:
     breaker: Breaker
     chains: Chains
     newest: Call | None = None
+
+    def note_newest(self, call: Call) -> None:
+        self.newest = call

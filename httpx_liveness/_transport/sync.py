@@ -3,86 +3,108 @@
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, cast
 
 from .._network.pools import SyncPool
+from .._supervision import verdicts
+from .._supervision.attempt import Attempt
 from .._supervision.supervisor import supervisor
+from .._threads import sleep
+from .._typing import RequestT, ResponseT
 from .base import TransportBase
 from .exchange import Exchange
 
+if TYPE_CHECKING:
+    import httpx
 
-class SyncTransport(TransportBase):
+    Send = Callable[[httpx.Request], httpx.Response]
+
+
+class SyncTransport(TransportBase[RequestT, ResponseT]):
+    """Sends on the caller's thread. Any number of threads may share it."""
+
     _pool_class = SyncPool
     _stock_name = "HTTPTransport"
 
-    def handle_request(self, request: Any) -> Any:
-        exchange = Exchange(self._shared, request, threading.current_thread())
+    def handle_request(self, request: RequestT) -> ResponseT:
         stock_send = super().handle_request  # type: ignore[misc]
-        return exchange.respond(_send(exchange, stock_send), Body, stock_send)
+        sender = threading.current_thread()
+        exchange = Exchange(self._shared, cast("httpx.Request", request), sender)
+        try:
+            exchange.start()
+            response = _send(exchange, stock_send)
+            body = exchange.library.stream_class(Body)(exchange, response, stock_send)
+            return cast(ResponseT, exchange.respond(response, body))
+        except BaseException:  # Only the caller's own interrupt finds the call without a verdict.
+            exchange.call.finish(verdicts.CLOSED)
+            raise
 
     def close(self) -> None:
         """End the calls in flight and close the connections. Safe from any thread."""
         self._end_calls()
         super().close()  # type: ignore[misc]
         for pause in self._shared.reporter.flush():
-            time.sleep(pause)
+            sleep(pause)
 
     def __exit__(self, *exc_info: object, **named: object) -> None:
         self.close()
 
 
-def _send(exchange: Exchange, stock_send: Callable[[Any], Any]) -> Any:
-    def trace(step: str, info: dict[str, Any]) -> object:
-        callers = exchange.follow(step, info)
-        return callers and callers(step, info)
-
+def _send(exchange: Exchange, stock_send: Send) -> httpx.Response:
     while True:
         try:
-            response = stock_send(exchange.next_request(trace))
-            exchange.accept(response)
-        except BaseException as error:
+            return _request(exchange, exchange.call.attempt, stock_send)
+        except Exception as error:
             if not exchange.recover(error):
                 raise
-        else:
-            return response
+
+
+def _request(exchange: Exchange, attempt: Attempt, stock_send: Send) -> httpx.Response:
+    def trace(step: str, info: Mapping[str, object]) -> object:
+        callers = exchange.follow(attempt, step, info)
+        return callers and callers(step, info)
+
+    response = stock_send(exchange.outgoing(attempt, trace))
+    exchange.accept(attempt, response)
+    return response
 
 
 class Body:
-    def __init__(self, exchange: Exchange, stream: Any, stock_send: Callable[[Any], Any]) -> None:
+    """A response's body. One thread at a time reads it, and any may close it."""
+
+    def __init__(self, exchange: Exchange, response: httpx.Response, stock_send: Send) -> None:
         self._exchange = exchange
-        self._stream = stream
+        self._stream = cast("httpx.SyncByteStream", response.stream)
         self._stock_send = stock_send
 
     def __iter__(self) -> Iterator[bytes]:
         exchange = self._exchange
-        deliver, resume = exchange.call.deliver, exchange.call.resume
-        exchange.start_reading()
-        while True:
-            try:
-                resume()
-                for chunk in self._stream:
-                    if exchange.seam is not None:
-                        chunk = exchange.across_seam(chunk)
-                    if chunk:
-                        deliver(chunk)
-                        yield chunk
-                        resume()
-                self._stream.close()
-                exchange.complete()
-                return
-            except GeneratorExit:
-                supervisor.abandon(exchange.call)
-                raise
-            except BaseException as error:
-                if not exchange.recover(error):
+        try:
+            exchange.start_reading()
+            while True:
+                attempt = exchange.call.attempt
+                try:
+                    attempt.resume()
+                    for chunk in self._stream:
+                        if chunk := exchange.pass_on(attempt, chunk):
+                            yield chunk
+                            attempt.resume()
+                    self._stream.close()
+                    exchange.complete(attempt)
                     return
-            self._stream = _send(exchange, self._stock_send).stream
+                except Exception as error:
+                    if not exchange.recover(error):
+                        return
+                response = _send(exchange, self._stock_send)
+                self._stream = cast("httpx.SyncByteStream", response.stream)
+        except GeneratorExit:
+            supervisor.abandon(exchange.call)
+            raise
+        except BaseException:
+            exchange.call.finish(verdicts.CLOSED)
+            raise
 
     def close(self) -> None:
         if self._exchange.close():
             self._stream.close()
-
-    def __del__(self) -> None:
-        supervisor.abandon(self._exchange.call)

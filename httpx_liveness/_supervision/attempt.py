@@ -1,0 +1,192 @@
+"""One request on one connection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+from .. import _clock
+from .._network.pool import Lease
+from .._network.wire import Wire
+from .._progress.meter import Meter
+from .._status import Phase
+from . import states, verdicts
+from .probes import ProbeTally
+from .stopwatch import Stamp, Stopwatch
+from .verdicts import Verdict
+
+
+class Subject(NamedTuple):
+    """What may be said of a request."""
+
+    method: str
+    origin: str
+    host: str
+    """With the port, if the URL has one."""
+    path: str
+    model: str | None
+
+
+class Head(NamedTuple):
+    """What a response's headers say of it."""
+
+    status: int
+    media: str
+    length: int | None
+    is_open_ended: bool
+    """With neither a length nor an encoding, a body can end early, or go on from another."""
+
+
+class AttemptStopped(Exception):
+    """Tells the owner that its attempt has a verdict."""
+
+
+class Attempt:
+    """An attempt's phase, connection, progress and stall clock.
+
+    Its *owner* is the thread or task that sends and reads, and only that takes the owner's steps.
+    There is no lock: anybody may read a field, and gets a value that was true a moment ago.
+    """
+
+    def __init__(self, subject: Subject, lease: Lease, probes: ProbeTally | None = None) -> None:
+        now = _clock.awake()
+        self.subject = subject
+        self.lease = lease
+        self.probes = probes
+        self.phase: Phase = "queued"
+        self.stopwatch = Stopwatch(now)
+        self.head: Head | None = None
+        self.meter: Meter[Stamp] | None = None
+        self.bytes_received = 0
+        self.verdict: Verdict | None = None
+        self._moved: Stamp = (now, 0.0)
+        self._moved_in_kernel = self._moved
+        self._heard_at = -inf
+        self._on_next_chunk: Callable[[], None] | None = None
+
+    # The owner's steps. The first five are those of a wire's `Observer`.
+
+    def connect_started(self) -> None:
+        self._advance("connect")
+
+    def send_started(self) -> None:
+        self._advance("send")
+
+    def upload_moved(self) -> None:
+        self._advance("write")
+
+    def request_sent(self) -> None:
+        self._advance("sent")
+
+    def peer_vanished(self) -> None:
+        self.stop(verdicts.connection_lost(self.subject.host))
+
+    def headers_arrived(self, head: Head, meter: Meter[Stamp]) -> None:
+        if self.verdict:
+            raise AttemptStopped
+        self.head, self.meter = head, meter
+        self._advance("headers")
+
+    def _advance(self, event: states.AttemptEvent) -> None:
+        step = states.ATTEMPT.get((self.phase, event))
+        # httpcore shrugs off a failed write, and goes on to await the headers.
+        if step and not self.verdict:
+            phase, effects = step
+            if "restart_clock" in effects:  # First, so that no phase is seen with an old clock.
+                self.restart_clock()
+            self.phase = phase
+
+    def restart_clock(self) -> None:
+        self._moved = self.stopwatch.stamp(_clock.awake())
+
+    def receive(self, chunk: bytes) -> None:
+        """The stall clock runs on meanwhile, or judging a flood of pings would hold it back."""
+        if self.verdict or self.meter is None:
+            raise AttemptStopped
+        self.bytes_received += len(chunk)
+        self.meter.add(self.stopwatch.stamp(_clock.awake()), chunk)
+        if notify := self._on_next_chunk:
+            self._on_next_chunk = None
+            notify()
+
+    def pause(self) -> None:
+        """It is the caller's turn."""
+        self.stopwatch.stop(_clock.awake())
+
+    def resume(self) -> None:
+        """The caller asks for more."""
+        self.stopwatch.start(_clock.awake())
+        if self.verdict:
+            raise AttemptStopped
+
+    # The supervisor's steps.
+
+    def upload_moved_at(self, time: float, now: float) -> None:
+        """Megabytes fit in the kernel's buffer, and leave it without any write returning."""
+        if time > self.moved[0] and not self.has_progressed:
+            reading = max(self.moved[1], self.stopwatch.read(now) - (now - time))
+            self._moved_in_kernel = (time, reading)
+
+    def call_at_next_chunk(self, notify: Callable[[], None]) -> None:
+        self._on_next_chunk = notify
+
+    # The call's steps, on any thread. The verdict comes first, so that the owner reads the torn
+    # connection as that verdict.
+
+    def stop(self, verdict: Verdict) -> None:
+        if self.verdict is None:
+            self._heard_at = self.heard_at
+            self.verdict = verdict
+
+    def release(self) -> None:
+        if verdict := self.verdict:
+            self._on_next_chunk = self.probes = None  # They hold the monitor and the request.
+            self.lease.release(reuse=verdict.is_reusable, reset=verdict.is_forced)
+
+    def after_fork(self) -> None:
+        self.lease.disown()
+        if self.meter:
+            self.meter.after_fork()
+
+    # Questions. Those about progress are answered as of the last `catch_up`.
+
+    def catch_up(self, *, only_if_quick: bool = False) -> bool:
+        meter = self.meter
+        return meter is None or meter.catch_up(only_if_quick=only_if_quick)
+
+    @property
+    def wire(self) -> Wire | None:
+        return None if self.verdict else self.lease.wire
+
+    @property
+    def is_connecting(self) -> bool:
+        return self.phase == "connecting"
+
+    @property
+    def is_sent(self) -> bool:
+        return self.phase in ("awaiting_headers", "receiving")
+
+    @property
+    def may_drain(self) -> bool:
+        """Whether the body could stay open after all that matters, and then be ended cleanly."""
+        head, meter = self.head, self.meter
+        return bool(head and meter and head.is_open_ended and meter.may_complete)
+
+    @property
+    def moved(self) -> Stamp:
+        """When the request last moved. Until the first progress, a stall counts from here."""
+        return max(self._moved, self._moved_in_kernel)
+
+    @property
+    def has_progressed(self) -> bool:
+        return self.meter is not None and self.meter.first is not None
+
+    @property
+    def last_progress(self) -> Stamp:
+        return (self.meter and self.meter.last) or self.moved
+
+    @property
+    def heard_at(self) -> float:
+        wire = self.wire
+        return max(wire.heard_at if wire else self._heard_at, self.moved[0])

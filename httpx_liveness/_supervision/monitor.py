@@ -1,0 +1,120 @@
+"""When to look at a call, and the checks on the call as a whole. The time is passed in.
+
+A call that ends within its limits is never looked at.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+
+from .. import _clock
+from . import verdicts
+from .attempt import Attempt
+from .call import Call
+from .checks import Checks, check_connect
+
+_SHORTEST_SLEEP = 0.5  # A smaller gap between the two clocks may be a thread's bad luck.
+
+
+class Monitor:
+    """The supervisor's view of one call.
+
+    Anybody may ask for a look. Everything else is for the supervisor's thread, but for `examine`,
+    which it may hand to one helper at a time.
+    """
+
+    def __init__(
+        self, call: Call, ring: Callable[[Monitor, float], None], keepalive_budget: float = inf
+    ) -> None:
+        """`ring` tells the supervisor of each time by which a look is wanted."""
+        self.call = call
+        self._ring = ring
+        self._keepalive_budget = keepalive_budget
+        self._wanted: list[float] = []  # Appending to it needs no lock.
+        self._checks: dict[Attempt, Checks] = {}
+        self._progress_at_beat = call.attempt.moved
+        self._next_beat = call.attempt.moved[0] + call.limits.heartbeat_interval
+        self._time_asleep = call.started_at - call.attempt.moved[0]
+        self._slept = False
+
+    # Asking for a look.
+
+    @property
+    def due(self) -> float:
+        return min(self._wanted, default=inf)
+
+    def look_by(self, time: float) -> None:
+        self._wanted.append(time)
+        self._ring(self, time)
+
+    def wake(self) -> None:
+        self.look_by(-inf)
+
+    def attempt_began(self) -> None:
+        now, limits = _clock.awake(), self.call.limits
+        first_limit = min(
+            self._ceiling_left(_clock.with_sleep()),
+            limits.connect,
+            limits.stall,
+            limits.first_progress,
+            limits.heartbeat_interval,
+            limits.probe_interval,
+            self._keepalive_budget / 2,  # A pooled connection may have been quiet for the rest.
+        )
+        self.look_by(now + first_limit)
+
+    def expect_last_frame(self, attempt: Attempt) -> None:
+        """Have the next bytes bring a look within `drain_timeout`."""
+        drain = self.call.limits.drain
+        if drain < inf and attempt.may_drain:
+            attempt.call_at_next_chunk(lambda: self.look_by(_clock.awake() + drain))
+
+    def notice_sleep(self, time_asleep: float) -> None:
+        if time_asleep - self._time_asleep > _SHORTEST_SLEEP:
+            self._slept = True
+            self.wake()
+        self._time_asleep = time_asleep
+
+    # A look: `begin_look`, and then `examine`. Each returns when to look again.
+
+    def begin_look(self, now: float, now_with_sleep: float) -> float:
+        """The checks that need no judging, and so never wait for anything."""
+        self._wanted.clear()
+        ceiling_left = self.check_ceiling(now_with_sleep)
+        return min(now + ceiling_left, check_connect(self.call, self.call.attempt, now))
+
+    def check_ceiling(self, now_with_sleep: float) -> float:
+        call, left = self.call, self._ceiling_left(now_with_sleep)
+        if left <= 0:
+            call.finish(verdicts.deadline_exceeded(call.subject.host, call.limits.ceiling))
+        return left
+
+    def _ceiling_left(self, now_with_sleep: float) -> float:
+        return self.call.ceiling_from + self.call.limits.ceiling - now_with_sleep
+
+    def examine(self, now: float, *, only_if_quick: bool = False) -> float | None:
+        """None if judging would not be quick, and this has to be done again where it may wait."""
+        attempt, due = self.call.attempt, inf
+        if not attempt.verdict:
+            checks = self._checks.get(attempt)
+            checks = checks or Checks(self.call, attempt, self._keepalive_budget, self.wake)
+            self._checks = {attempt: checks}
+            self.expect_last_frame(attempt)  # Before judging, so that no chunk falls between.
+            checked = checks.run(now, slept=self._slept, only_if_quick=only_if_quick)
+            if checked is None:
+                return None
+            due = checked
+        self._slept = False
+        return min(due, self._check_heartbeat(now))
+
+    def _check_heartbeat(self, now: float) -> float:
+        call, attempt = self.call, self.call.attempt
+        if self._next_beat <= now:
+            progress = attempt.last_progress
+            moving = attempt.has_progressed or attempt.phase == "sending"
+            is_new = moving and progress is not self._progress_at_beat
+            self._progress_at_beat = progress
+            self._next_beat = now + call.limits.heartbeat_interval
+            call.emit("call_progressing" if is_new else "call_waiting")
+        return self._next_beat

@@ -1,0 +1,153 @@
+"""Locks, mailboxes and threads that stay sound whatever interrupts their user.
+
+On the main thread a signal handler can run between any two steps. It may raise, or call `abort`
+and so come back in. A finalizer can run anywhere, and gevent can kill a greenlet wherever it
+waits. `threading.Event`, `Condition` and `queue.Queue` survive none of this, so the package
+uses what is here, by three rules:
+
+- A lock is taken only by `with`, and nothing under it waits or takes another lock.
+- A step that takes something publishes it first, and then checks whether it is still wanted.
+- A step that gives something back can be run again.
+"""
+
+from __future__ import annotations
+
+import _thread
+import logging
+import threading
+import time
+from _queue import Empty, SimpleQueue  # gevent replaces `queue`'s with one for a single thread.
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import Generic, TypeVar
+
+from . import _clock, _green
+from ._process import reset_after_fork
+
+Lock = _thread.RLock
+"""Neither gevent nor eventlet replaces this one, so it never switches greenlets."""
+_RETRY_SECONDS = 0.1
+LONGEST_WAIT = 86400.0  # What every platform's waits accept.
+_GREEN_PAUSES = (0.0005, 0.02)
+
+Item = TypeVar("Item")
+logger = logging.getLogger("httpx_liveness")
+
+
+def start_thread(name: str, work: Callable[[], object]) -> bool:
+    """Run `work` on a daemon thread. False if there is none to be had, as at interpreter exit."""
+    try:
+        if green := _green.runtime():
+            green.start_thread(work)
+        else:
+            threading.Thread(target=work, name=f"httpx-liveness-{name}", daemon=True).start()
+    except RuntimeError:
+        return False
+    return True
+
+
+def sleep(seconds: float) -> None:
+    (_green.runtime() or time).sleep(seconds)
+
+
+def log_error(message: str, error: Exception) -> None:
+    """For a shared thread, which must not wait for a log handler."""
+    start_thread("log", partial(logger.error, message, exc_info=error))
+
+
+class Mailbox(Generic[Item]):
+    """A queue. `put` never waits and runs no Python, so anybody may call it at any moment."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """In a forked child, where the parent's greenlets live on, and must get nothing more."""
+        self._queue: SimpleQueue[Item] = SimpleQueue()
+        self.put: Callable[[Item], None] = self._queue.put
+
+    def __len__(self) -> int:
+        return self._queue.qsize()
+
+    def get(self, timeout: float | None = None) -> Item | None:
+        """None if the time is up."""
+        queue, (pause, longest_pause) = self._queue, _GREEN_PAUSES
+        left = inf if timeout is None else max(0.0, timeout)
+        deadline = _clock.awake() + left
+        while queue is self._queue:
+            # No wait of a greenlet's can be ended safely from everywhere, so it looks instead.
+            green = _green.runtime()
+            try:
+                return queue.get(timeout=0 if green else min(left, patience()))
+            except Empty:
+                if (left := deadline - _clock.awake()) <= 0:
+                    break
+            if green:
+                green.sleep(min(left, pause, patience()))
+                pause = min(2 * pause, longest_pause)
+        return None
+
+
+_unstarted: set[OnDemandThread] = set()
+
+
+def patience() -> float:
+    """How long a caller may block before it asks again.
+
+    A thread that could not be started has nobody but the waiting callers to try once more.
+    """
+    if _unstarted and not all(thread.ensure() for thread in _unstarted.copy()):
+        return _RETRY_SECONDS
+    return LONGEST_WAIT
+
+
+class OnDemandThread:
+    """At most one thread, which calls `turn` until that returns False.
+
+    Anybody may make work visible to `has_work`, and then call `ensure`. That keeps no record that
+    an interrupt could spoil: it may start a thread too many, which finds the post taken and leaves.
+    """
+
+    def __init__(self, name: str, turn: Callable[[], bool], has_work: Callable[[], bool]) -> None:
+        self._name = name
+        self._turn = turn
+        self._has_work = has_work
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._post: dict[str, int] = {}
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._post)
+
+    @property
+    def is_current(self) -> bool:
+        return self._post.get("holder") == threading.get_ident()
+
+    def ensure(self) -> bool:
+        """False if there is no thread to be had."""
+        if self._post or start_thread(self._name, partial(self._run, self._post)):
+            _unstarted.discard(self)
+            return True
+        _unstarted.add(self)
+        return False
+
+    def _run(self, post: dict[str, int]) -> None:
+        me = threading.get_ident()
+        if post.setdefault("holder", me) != me:
+            return
+        try:
+            while post is self._post:  # A greenlet lives on in a forked child.
+                try:
+                    if not self._turn():
+                        break
+                except Exception as error:
+                    log_error(f"the {self._name} thread met an error, and goes on", error)
+                    sleep(_RETRY_SECONDS)
+        finally:
+            post.clear()
+            if self._has_work():  # Whoever added it a moment ago counted on this thread.
+                self.ensure()
