@@ -41,10 +41,18 @@ def start_thread(name: str, work: Callable[[], object]) -> bool:
         if green := _green.runtime():
             green.start_thread(work)
         else:
-            threading.Thread(target=work, name=f"httpx-liveness-{name}", daemon=True).start()
+            # `Thread.start` waits on an `Event`, which neither an interrupt nor a loop can afford.
+            _thread.start_new_thread(_run_with_name, (name, work))
     except RuntimeError:
         return False
     return True
+
+
+def _run_with_name(name: str, work: Callable[[], object]) -> None:
+    try:
+        threading.Thread(target=work, name=f"httpx-liveness-{name}", daemon=True).start()
+    except RuntimeError:
+        work()
 
 
 def sleep(seconds: float) -> None:
@@ -105,8 +113,8 @@ def patience() -> float:
 class OnDemandThread:
     """At most one thread, which calls `turn` until that returns False.
 
-    Anybody may make work visible to `has_work`, and then call `ensure`. That keeps no record that
-    an interrupt could spoil: it may start a thread too many, which finds the post taken and leaves.
+    Anybody may make work visible to `has_work`, and then call `ensure`. That records nothing until
+    a thread has started, so at worst it starts one too many, which finds the post taken and leaves.
     """
 
     def __init__(self, name: str, turn: Callable[[], bool], has_work: Callable[[], bool]) -> None:
@@ -118,10 +126,11 @@ class OnDemandThread:
 
     def after_fork(self) -> None:
         self._post: dict[str, int] = {}
+        self._on_its_way: list[None] = []
 
     @property
     def is_running(self) -> bool:
-        return bool(self._post)
+        return bool(self._on_its_way or self._post)
 
     @property
     def is_current(self) -> bool:
@@ -129,13 +138,17 @@ class OnDemandThread:
 
     def ensure(self) -> bool:
         """False if there is no thread to be had."""
-        if self._post or start_thread(self._name, partial(self._run, self._post)):
-            _unstarted.discard(self)
-            return True
-        _unstarted.add(self)
-        return False
+        if not self.is_running:
+            on_its_way = [None]
+            if not start_thread(self._name, partial(self._run, self._post, on_its_way)):
+                _unstarted.add(self)
+                return False
+            self._on_its_way = on_its_way
+        _unstarted.discard(self)
+        return True
 
-    def _run(self, post: dict[str, int]) -> None:
+    def _run(self, post: dict[str, int], on_its_way: list[None]) -> None:
+        on_its_way.clear()  # First: until then, callers count on this thread to take the post.
         me = threading.get_ident()
         if post.setdefault("holder", me) != me:
             return

@@ -12,6 +12,7 @@ import math
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _clock
@@ -29,7 +30,10 @@ TICKET = "httpx_liveness.ticket"
 """The request extension that carries a `Ticket` through the stock transport to the pool."""
 
 
-class Connection(NamedTuple):
+@dataclass(eq=False, frozen=True)
+class Connection:
+    """httpcore's connection, on a wire of ours. `key` says which requests it can serve."""
+
     key: object
     core: Core
     wire: Wire

@@ -1,0 +1,51 @@
+"""Forces an interleaving: something else happens at a chosen point inside a piece of work.
+
+The points are those at which CPython runs signal handlers and switches threads: the entry of a
+function, and the return of a C function.
+"""
+
+import contextlib
+import itertools
+import os
+import sys
+
+import httpx_liveness
+
+PACKAGE = os.path.dirname(httpx_liveness.__file__)
+
+
+class Point:
+    """A context manager. At our code's `number`th point inside it, `action` runs, once."""
+
+    def __init__(self, number):
+        self.number, self.where = number, None
+
+    @contextlib.contextmanager
+    def runs(self, action):
+        numbers = itertools.count()
+
+        def profile(frame, event, _):
+            code = frame.f_code
+            is_ours = event in ("call", "c_return") and code.co_filename.startswith(PACKAGE)
+            if is_ours and next(numbers) == self.number:
+                sys.setprofile(None)
+                self.where = f"{event} in {code.co_name}, line {frame.f_lineno}"
+                action()
+
+        sys.setprofile(profile)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+    def __repr__(self):
+        return f"point {self.number}: {self.where}"
+
+
+def every_point():
+    """Yields points until one lies past the end of the work."""
+    for number in itertools.count():
+        yield (point := Point(number))
+        if point.where is None:
+            assert number > 0, "the work has no points"
+            return
