@@ -104,20 +104,29 @@ class TCPInfo(NamedTuple):
     since_heard: float
 
 
-# Of Linux's `struct tcp_info`: state, retransmits, probes, last_data_sent, last_data_recv,
-# last_ack_recv and notsent_bytes.
-_TCP_INFO = struct.Struct("=BxBB40xI4xII84xI")
+# Of Linux's `struct tcp_info`: state, retransmits, probes, snd_mss, last_data_sent,
+# last_data_recv, last_ack_recv and notsent_bytes.
+_TCP_INFO = struct.Struct("=BxBB12xI24xI4xII84xI")
 _TCP_CLOSE = 7
 
 
+def parse_tcp_info(raw: bytes) -> TCPInfo | None:
+    """None unless the kernel fills in all that we read: a zero would mean "just now"."""
+    if len(raw) < _TCP_INFO.size:
+        return None
+    state, retransmits, probes, segment_size, sent_ms, *heard_ms, unsent = _TCP_INFO.unpack(raw)
+    if not segment_size:  # Never so on Linux. gVisor leaves this at zero, and the times too.
+        return None
+    closed = state == _TCP_CLOSE
+    # While the connection lives, one probe may simply be on its way.
+    unanswered = retransmits > 0 or probes > (0 if closed else 1)
+    return TCPInfo(closed, unanswered, unsent > 0, sent_ms / 1000, min(heard_ms) / 1000)
+
+
 def tcp_info(sock: Any) -> TCPInfo | None:
-    """None on other platforms than Linux, and for a Unix or a closed socket."""
+    """None on other kernels than Linux, and for a Unix or a closed socket."""
     if sys.platform == "linux":
-        with contextlib.suppress(OSError, struct.error):
+        with contextlib.suppress(OSError):
             raw = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            state, retransmits, probes, sent_ms, *heard_ms, unsent = _TCP_INFO.unpack(raw)
-            closed = state == _TCP_CLOSE
-            # While the connection lives, one probe may simply be on its way.
-            unanswered = retransmits > 0 or probes > (0 if closed else 1)
-            return TCPInfo(closed, unanswered, unsent > 0, sent_ms / 1000, min(heard_ms) / 1000)
+            return parse_tcp_info(raw)
     return None
