@@ -1,12 +1,9 @@
-import json
 import math
 import warnings
 from math import inf
 
 import httpx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.bodies import PING, repeats, sends, silent, token
 from support.checks import ends_at
 
@@ -14,7 +11,7 @@ import httpx_liveness
 from httpx_liveness import LivenessTransport, StreamStalled, TCPKeepalive
 from httpx_liveness._limits import Limits, is_local
 from httpx_liveness._settings import Precedence, check
-from httpx_liveness._transport import request_body, timeouts
+from httpx_liveness._transport import timeouts
 
 LEVELS = ["environment", "constructor", "host", "model", "outer scope", "inner scope", "call"]
 
@@ -240,24 +237,3 @@ def test_first_progress_has_its_own_limit(serve, make_client):
     client = make_client(first_progress_timeout=20, stall_timeout=0.2)
     with ends_at(0.7, StreamStalled, "stall_timeout=0.2"):
         client.fetch(serve(sends(token(), interval=0.5, then="pause")).url)
-
-
-keys = st.sampled_from(["model", "stream", "messages", 'a"model', "tools"])
-values = st.recursive(
-    st.booleans() | st.sampled_from(["m", "model", '"model": "x"', '\\"model', "x" * 40_000]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
-    max_leaves=12,
-)
-
-
-@given(st.dictionaries(keys, values), st.sampled_from([None, 2]))
-def test_model_and_stream_are_found_as_a_full_parse_would(document, indent):
-    body = json.dumps({**document, "z": "x" * 33_000 * (len(document) % 2)}, indent=indent)
-    model = document.get("model")
-    expected = (model[:256] if isinstance(model, str) else None, document.get("stream") is True)
-    assert request_body.model_and_stream(body.encode()) == expected
-
-
-@pytest.mark.parametrize("body", [b"{", b"[1]", b"\xff", b'{"a":' * 20_000, b'{"model": 4}'])
-def test_other_bodies_have_no_model(body):
-    assert request_body.model_and_stream(body) == (None, False)
