@@ -2,12 +2,13 @@
 
 import socket
 import threading
+import types
 
 import pytest
 from support.checks import linux_only, posix_only, python
 from support.clients import eventually, in_thread
 
-from httpx_liveness._network import guard
+from httpx_liveness._network import guard, readiness
 from httpx_liveness._network.guard import GuardedSocket
 
 
@@ -42,8 +43,9 @@ def test_a_forked_child_never_ends_its_parents_stream(kind, provide):
 
 def test_the_last_thread_out_releases_the_descriptor(stack, monkeypatch):
     ours, theirs = (stack.enter_context(sock) for sock in socket.socketpair())
-    sock, inside, leave = GuardedSocket(ours), threading.Event(), threading.Event()
-    monkeypatch.setattr(guard, "_is_ready", lambda *_: inside.set() or leave.wait(10))
+    inside, leave = threading.Event(), threading.Event()
+    monkeypatch.setattr(guard, "waiter", lambda *_, **__: lambda _: inside.set() or leave.wait(10))
+    sock = GuardedSocket(ours)
     reader = in_thread(sock.recv, 10, 20)
     assert inside.wait(5)
     sock.close()
@@ -57,11 +59,25 @@ def test_the_last_thread_out_releases_the_descriptor(stack, monkeypatch):
 def test_where_a_shutdown_wakes_nobody_the_slices_do(stack, monkeypatch):
     """Windows: no `poll`, and a shutdown that may go unnoticed."""
     ours, _ = (stack.enter_context(sock) for sock in socket.socketpair())
-    monkeypatch.delattr(guard.select, "poll", raising=False)
+    monkeypatch.delattr(readiness._NATIVE, "poll", raising=False)
     monkeypatch.setattr(guard, "shut_down", lambda *_, **__: None)
-    monkeypatch.setattr(GuardedSocket._await, "__defaults__", (0.05,))
+    monkeypatch.setattr(guard, "_SLICE", 0.05)
     sock = GuardedSocket(ours)
     reader = in_thread(sock.recv, 10, None)
     eventually(lambda: sock.starved_at() > 0)
     sock.close()
     assert isinstance(reader.exception(5), OSError)
+
+
+def test_slices_that_run_long_do_not_lengthen_a_timeout(stack, monkeypatch):
+    waited = []
+
+    def wait(milliseconds):
+        waited.append(milliseconds and milliseconds / 1000 + 0.025)
+
+    monkeypatch.setattr(guard, "waiter", lambda *_, **__: wait)
+    monkeypatch.setattr(guard, "_SLICE", 0.1)
+    monkeypatch.setattr(guard, "_clock", types.SimpleNamespace(awake=lambda: sum(waited)))
+    with pytest.raises(TimeoutError):
+        GuardedSocket(stack.enter_context(socket.socket())).recv(10, 60)
+    assert 60 <= sum(waited) <= 60.025

@@ -9,21 +9,24 @@ raced the release would hit an unrelated socket.
 
 from __future__ import annotations
 
+import _socket
+import _thread
 import contextlib
 import errno
 import math
 import os
-import select
 import socket
 import ssl
 import struct
 import sys
-import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import _clock
 from .keepalive import TCPInfo, tcp_info
+from .readiness import is_ready, waiter
+
+_T = TypeVar("_T")
 
 # On Windows a shutdown may not wake a wait, so waits end now and then to look. Elsewhere the
 # slice only keeps the timeout within what poll() accepts.
@@ -39,48 +42,65 @@ def shut_down(sock: socket.socket, *, reset: bool) -> None:
         if reset:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
     with contextlib.suppress(OSError):
-        # `SSLSocket.shutdown` would drop TLS, and the owner would go on in plaintext.
-        socket.socket.shutdown(sock, socket.SHUT_RDWR)
+        # An `SSLSocket`'s own `shutdown` would drop TLS, and the owner would go on in plaintext.
+        # gevent's would call into the hub, maybe another thread's. It keeps the real socket in
+        # `_sock`. eventlet's plain socket is not a real one either, but only passes this on.
+        real = getattr(sock, "_sock", sock)
+        if isinstance(real, _socket.socket):
+            _socket.socket.shutdown(real, socket.SHUT_RDWR)
+        else:
+            real.shutdown(socket.SHUT_RDWR)
 
 
-def _is_ready(sock: socket.socket, writing: bool, timeout: float) -> bool:
-    if hasattr(select, "poll"):
-        poller = select.poll()
-        poller.register(sock, select.POLLOUT if writing else select.POLLIN)
-        return bool(poller.poll(timeout * 1000))
-    return any(select.select([] if writing else [sock], [sock] if writing else [], [sock], timeout))
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else _clock.awake() + timeout
 
 
 class GuardedSocket:
-    """Raises `OSError`, and for its own timeouts a `TimeoutError` without an errno."""
+    """Raises `OSError`, and for its own timeouts a `TimeoutError` without an errno.
+
+    One thread may read while another writes. Any thread, or a signal handler, may call `close`,
+    `starved_at` and `tcp_info`. If an interrupt cuts any method short, `close` finishes the job.
+
+    `_lock` covers `raw`, closing, and joining `_users`. It is a native lock even under gevent or
+    eventlet, so nothing may wait or switch greenlets while it is held.
+    """
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         self.raw = sock
-        self._lock = threading.RLock()
         self.unblocked_at = -math.inf
         """When a write that had to wait could last go on."""
-        self._users = 0
+        self._lock = _thread.RLock()
+        self._users: set[object] = set()
         self._closed = False
+        self._is_shut_down = False
+        self._waiters = (waiter(sock, writing=False), waiter(sock, writing=True))
         self._wait: list[bool] | None = None
         """During a wait, whether it is to write. `starved_at` needs a new object for each."""
-        self._await_bytes: Callable[[], object] | None = None
-        if hasattr(select, "poll"):
-            poller = select.poll()
-            poller.register(sock, select.POLLIN)
-            self._await_bytes = poller.poll
+        self._decrypted: Callable[[], int] | None = None
+        """For an `SSLSocket`, how many bytes it holds that the kernel no longer shows."""
 
-    def _enter(self) -> None:
-        with self._lock:
+    def _use(self, operation: Callable[..., _T], *arguments: object) -> _T:
+        """Run `operation` with the descriptor kept from release."""
+        user = object()
+        try:
+            with self._lock:
+                self._users.add(user)
+            self._check_open()
+            return operation(*arguments)
+        finally:
+            # First, and not in a helper: an interrupt can land on entering any Python function.
+            self._users.discard(user)
             if self._closed:
-                self._check_open()
-            self._users += 1
+                self.close()
 
-    def _leave(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._closed and not self._users:
-                self.raw.close()
+    def _inspect(self, question: Callable[[socket.socket], _T], if_closed: _T) -> _T:
+        with self._lock:  # Against `replace`. It does not keep out a signal handler's `close`.
+            try:
+                return self._use(question, self.raw)
+            except OSError:
+                return if_closed
 
     def _check_open(self) -> None:
         if self._closed:
@@ -88,98 +108,97 @@ class GuardedSocket:
 
     def close(self, *, reset: bool = False) -> None:
         with self._lock:
-            if not self._closed:
-                self._closed = True
+            self._closed = True
+            if not self._is_shut_down:
                 shut_down(self.raw, reset=reset)
-                if not self._users:
-                    self.raw.close()
+                self._is_shut_down = True
+            if not self._users:
+                self.raw.close()
 
     def disown(self) -> None:
         """In a forked child, where a shutdown would end the parent's stream too."""
-        self._lock = threading.RLock()
-        self._closed = True
+        self._lock = _thread.RLock()
+        self._closed = self._is_shut_down = True
         self.raw.close()
 
-    def _await(self, writing: bool, timeout: float | None, step: float = _SLICE) -> None:
-        left = math.inf if timeout is None else timeout
-        self._wait = [writing]
+    def _await(self, writing: bool, deadline: float | None, step: float) -> None:
         try:
-            while not _is_ready(self.raw, writing, max(0, min(left, step))):
+            self._wait = [writing]
+            while True:
                 self._check_open()
-                if (left := left - step) <= 0:
+                left = math.inf if deadline is None else deadline - _clock.awake()
+                if self._waiters[writing](max(0, min(left, step)) * 1000):
+                    return
+                if left <= 0:
                     raise TimeoutError("timed out")
         finally:
             self._wait = None
 
     def connect(self, address: Any, timeout: float | None) -> None:
-        self._enter()
+        self._use(self._connect, address, _deadline(timeout))
+
+    def _connect(self, address: Any, deadline: float | None) -> None:
         try:
-            try:
-                self.raw.connect(address)
-            except BlockingIOError as error:
-                if self.raw.family not in (socket.AF_INET, socket.AF_INET6):
-                    raise  # A Unix socket's backlog is full, and nothing is in progress.
-                self._check_open()  # A shutdown that came before connect() was lost.
-                self._await(True, timeout, _CONNECT_SLICE)
-                if code := self.raw.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                    raise OSError(code, os.strerror(code)) from error
-        finally:
-            self._leave()
+            self.raw.connect(address)
+        except BlockingIOError as error:
+            if self.raw.family not in (socket.AF_INET, socket.AF_INET6):
+                raise  # A Unix socket's backlog is full, and nothing is in progress.
+            self._await(True, deadline, _CONNECT_SLICE)
+            if code := self.raw.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                raise OSError(code, os.strerror(code)) from error
+        self._check_open()  # A shutdown that came before connect() was lost.
 
     def recv(self, size: int, timeout: float | None) -> bytes:
-        self._enter()
-        try:
-            while True:
-                if timeout is None and self._await_bytes:
-                    # Each token of a stream comes this way, and finds every cache cold.
-                    self._wait = [False]
-                    self._await_bytes()
-                    self._wait = None
-                elif not (isinstance(self.raw, ssl.SSLSocket) and self.raw.pending()):
-                    self._await(False, timeout)
-                try:
-                    return self.raw.recv(size)
-                except _WOULD_BLOCK:
-                    self._check_open()
-        finally:
-            self._leave()
+        return self._use(self._recv, size, _deadline(timeout))
+
+    def _recv(self, size: int, deadline: float | None) -> bytes:
+        while True:
+            if not (self._decrypted and self._decrypted()):
+                self._await(False, deadline, _SLICE)
+            try:
+                return self.raw.recv(size)
+            except _WOULD_BLOCK:
+                continue
 
     def send(self, data: bytes | memoryview, timeout: float | None) -> None:
-        self._enter()
-        try:
-            view = memoryview(data)
-            while view:
-                try:
-                    view = view[self.raw.send(view) :]
-                except _WOULD_BLOCK:
-                    self._await(True, timeout)
-                    self.unblocked_at = _clock.awake()
-        finally:
-            self._leave()
+        self._use(self._send, memoryview(data), timeout)
+
+    def _send(self, view: memoryview, timeout: float | None) -> None:
+        while view:
+            try:
+                sent = self.raw.send(view)
+            except _WOULD_BLOCK:
+                sent = 0  # Which is how gevent's `SSLSocket` says it.
+            view = view[sent:]
+            if not sent:
+                self._await(True, _deadline(timeout), _SLICE)
+                self.unblocked_at = _clock.awake()
 
     def replace(
         self, wrap: Callable[[socket.socket], socket.socket], timeout: float | None
     ) -> None:
-        """Run a blocking handshake that takes the descriptor over into a new socket object."""
-        self._enter()
+        """Run a blocking handshake that takes a descriptor over into a new socket object."""
+        self._use(self._replace, wrap, timeout)
+
+    def _replace(
+        self, wrap: Callable[[socket.socket], socket.socket], timeout: float | None
+    ) -> None:
+        plain = self.raw
+        spare = plain.dup()  # The handshake gets a duplicate, so that `close` can still end it.
         try:
-            with self._lock:  # Meanwhile a duplicate is what `close` shuts down.
-                original, self.raw = self.raw, self.raw.dup()
-                self._await_bytes = None
-            try:
-                original.settimeout(timeout)
-                original = wrap(original)
-                original.setblocking(False)
-            finally:
-                with self._lock:
-                    self.raw.close()
-                    self.raw = original
+            spare.settimeout(timeout)
+            spare = wrap(spare)
+            spare.setblocking(False)
+            waiters = (waiter(spare, writing=False), waiter(spare, writing=True))
+            decrypted = getattr(spare, "pending", None)
+            with self._lock:
+                self.raw, spare = spare, plain
+                self._waiters, self._decrypted = waiters, decrypted
         finally:
-            self._leave()
+            spare.close()
 
     def is_readable(self) -> bool:
-        with self._lock:
-            return self._closed or _is_ready(self.raw, False, 0)
+        return self._inspect(lambda sock: is_ready(sock, writing=False), if_closed=True)
 
     def starved_at(self) -> float:
         """Now, if a thread waits here and the kernel has nothing for it. Otherwise `-inf`.
@@ -187,11 +206,9 @@ class GuardedSocket:
         A reader stops waiting before it takes any bytes, so it cannot have some in hand.
         """
         now, wait = _clock.awake(), self._wait
-        with self._lock:
-            if wait is None or self._closed or _is_ready(self.raw, wait[0], 0):
-                return -math.inf
+        if wait is None or self._inspect(lambda sock: is_ready(sock, wait[0]), if_closed=True):
+            return -math.inf
         return now if self._wait is wait else -math.inf
 
     def tcp_info(self) -> TCPInfo | None:
-        with self._lock:
-            return None if self._closed else tcp_info(self.raw)
+        return self._inspect(tcp_info, if_closed=None)

@@ -17,6 +17,8 @@ from .. import _clock
 _RECORD = 16 * 1024
 _RECORDS_A_SEND = 16
 _READ_SIZE = 64 * 1024
+# What gevent and eventlet add is only their way of waiting, which the channel below has too.
+_STOCK_MODULES = frozenset({"ssl", "gevent.ssl", "eventlet.green.ssl"})
 
 
 class Channel(Protocol):
@@ -30,13 +32,13 @@ class Channel(Protocol):
 def needs_a_socket(context: ssl.SSLContext) -> bool:
     """Whether a context adds something, such as pinning, that TLS in memory would skip."""
 
-    def overrides(method: str) -> bool:
-        found = getattr(context, method)
-        return getattr(found, "__module__", None) != "ssl"
+    def customises(*names: str) -> bool:
+        modules = (getattr(getattr(context, name), "__module__", None) for name in names)
+        return not _STOCK_MODULES.issuperset(modules)
 
-    if overrides("wrap_bio") or context.sslobject_class is not ssl.SSLObject:
+    if customises("wrap_bio", "sslobject_class"):
         return False
-    return overrides("wrap_socket") or context.sslsocket_class is not ssl.SSLSocket
+    return customises("wrap_socket", "sslsocket_class")
 
 
 class TLSChannel:
