@@ -20,7 +20,7 @@ import ssl
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from .. import _clock
 from .keepalive import TCPInfo, tcp_info
@@ -50,6 +50,15 @@ def shut_down(sock: socket.socket, *, reset: bool) -> None:
             _socket.socket.shutdown(real, socket.SHUT_RDWR)
         else:
             real.shutdown(socket.SHUT_RDWR)
+
+
+def _raise_system_error(code: int) -> NoReturn:
+    """In the words that a blocking call would use."""
+    if sys.platform == "win32":  # Here `strerror` does not know the codes of sockets.
+        import ctypes
+
+        ctypes.pythonapi.PyErr_SetFromWindowsErr(code)
+    raise OSError(code, os.strerror(code))
 
 
 def _deadline(timeout: float | None) -> float | None:
@@ -140,12 +149,12 @@ class GuardedSocket:
     def _connect(self, address: Any, deadline: float | None) -> None:
         try:
             self.raw.connect(address)
-        except BlockingIOError as error:
+        except BlockingIOError:
             if self.raw.family not in (socket.AF_INET, socket.AF_INET6):
                 raise  # A Unix socket's backlog is full, and nothing is in progress.
             self._await(True, deadline, _CONNECT_SLICE)
             if code := self.raw.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                raise OSError(code, os.strerror(code)) from error
+                _raise_system_error(code)
         self._check_open()  # A shutdown that came before connect() was lost.
 
     def recv(self, size: int, timeout: float | None) -> bytes:

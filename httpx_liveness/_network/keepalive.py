@@ -23,7 +23,9 @@ _DARWIN_RXT_CONNDROPTIME = 0x80
 _GIVEN_UP = frozenset(
     {errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ENETRESET}
 )
-_WINDOWS_SEMAPHORE_TIMEOUT = 121  # How overlapped I/O, and so asyncio, reports the same.
+# Windows also says that it aborted the connection: WSAECONNABORTED. Overlapped I/O, and so
+# asyncio, has codes of its own: ERROR_SEM_TIMEOUT and ERROR_CONNECTION_ABORTED.
+_GIVEN_UP_ON_WINDOWS = frozenset({10053, 121, 1236})
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def system_error(error: BaseException) -> OSError | None:
 def peer_given_up(error: BaseException) -> bool:
     cause = system_error(error)
     return cause is not None and (
-        cause.errno in _GIVEN_UP or getattr(cause, "winerror", None) == _WINDOWS_SEMAPHORE_TIMEOUT
+        cause.errno in _GIVEN_UP or getattr(cause, "winerror", None) in _GIVEN_UP_ON_WINDOWS
     )
 
 
