@@ -2,11 +2,13 @@
 
 import contextlib
 import importlib
+import sys
 import threading
 import time
 from concurrent.futures import Future
 
 import anyio.from_thread
+import pytest
 
 KINDS = [f"{lib}-{mode}" for lib in ("httpx", "httpx2") for mode in ("sync", "asyncio", "trio")]
 STREAM = {"model": "m", "stream": True}
@@ -42,6 +44,13 @@ def transport_class(library, is_async, stock=False):
     return module.AsyncLivenessTransport if is_async else module.LivenessTransport
 
 
+def require_trio():
+    try:
+        anyio.run(anyio.sleep, 0, backend="trio")
+    except OSError as error:
+        pytest.skip(f"trio does not start here, as under Wine: {error}")
+
+
 class Client:
     """An async client runs on a loop in a thread of its own."""
 
@@ -56,6 +65,8 @@ class Client:
         self._stack = contextlib.ExitStack()
         if self.is_async:
             backend = "trio" if self.mode == "trio" else "asyncio"
+            if backend == "trio" and sys.platform == "win32":
+                require_trio()
             options = {"use_uvloop": True} if self.mode == "uvloop" else {}
             portal = anyio.from_thread.start_blocking_portal(backend, options)
             self.portal = self._stack.enter_context(portal)
