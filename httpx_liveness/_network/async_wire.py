@@ -3,7 +3,8 @@
 The descriptor rule of `guard.py`, for a socket that belongs to an event loop: only the loop's
 thread releases it, and asyncio may do so of its own accord during any read or write. So while
 one is under way a stranger leaves even the shutdown to that thread. Otherwise it shuts down at
-once, and the server sees the call go although the loop is busy or stopped.
+once, and the server sees the call go although the loop is busy or stopped. Once the loop is
+closed nobody can be using the descriptor, and a cut from any thread releases it.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ class AsyncWire(Wire):
         self._backend = backend
         self._stream: Any = None
         self._socket: Any = None
+        self._transport: Any = None
         self._closing = False
         self._reset = False
         self._begun = 0
@@ -42,16 +44,28 @@ class AsyncWire(Wire):
 
     def cut(self, *, reset: bool = False) -> None:
         with self._lock:
-            if self.is_cut:
+            is_first = not self.is_cut
+            if is_first:
+                self.is_cut, self._reset = True, reset
+            if self._stream is None:
                 return
-            self.is_cut, self._reset = True, reset
-            if self._stream is None or self._closing:
-                return
-            at_once = self._begun == self._succeeded or threading.get_ident() == self.loop.thread
-            if at_once:
-                self._shut_down()
-            if not self.loop.call_soon(self._finish_cut) and not at_once:
-                self._shut_down()
+            if is_first and not (self._closing or self.loop.is_closed):
+                if self._begun == self._succeeded or threading.get_ident() == self.loop.thread:
+                    self._shut_down()
+                self.loop.call_soon(self._finish_cut)
+            if self.loop.is_closed:
+                self._release()
+
+    def _release(self) -> None:
+        """In place of a closed loop. uvloop has released its own descriptors."""
+        sock = self._socket
+        if self._transport is not None:
+            sock = getattr(self._transport, "_sock", None)
+        if sock is not None and sock.fileno() >= 0:
+            self._shut_down()
+            socket.close(sock.detach())  # trio's `close` needs a run.
+            if self._transport is not None:
+                self._transport._sock = None  # Or its finalizer warns.
 
     def _finish_cut(self) -> None:
         if not self._closing:
@@ -120,6 +134,7 @@ class AsyncWire(Wire):
     async def _adopt(self, stream: Any, *, tcp: bool) -> AsyncWire:
         with self._lock:
             self._stream, self._socket = stream, stream.get_extra_info("socket")
+            self._transport = getattr(getattr(stream, "_stream", None), "_transport", None)
             self._closing, self._succeeded = False, self._begun
         try:
             self.options.apply(self._socket, tcp=tcp)

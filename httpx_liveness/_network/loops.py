@@ -36,9 +36,9 @@ class Loop(ABC):
     def _call_soon(self, callback: Callable[[], object]) -> None: ...
 
     @property
+    @abstractmethod
     def is_closed(self) -> bool:
-        """From any thread. Whether the loop has gone, and left tasks that will never run again."""
-        return False
+        """From any thread. Whether the loop has gone, so that nothing will run on it again."""
 
     @abstractmethod
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -157,9 +157,14 @@ class _Trio(Loop):
         super().__init__()
         self._trio = sys.modules["trio"]
         self.key = self._token = self._trio.lowlevel.current_trio_token()
+        self._root_task = self._trio.lowlevel.current_root_task()
 
     def _call_soon(self, callback: Callable[[], object]) -> None:
         self._token.run_sync_soon(callback)
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._root_task.child_nurseries  # Every other task lives in one of them.
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
