@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import functools
 import importlib
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from ._status import CallStatus, Outcome
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class LivenessError(Exception):
@@ -22,8 +25,9 @@ class LivenessError(Exception):
     _stock_name: ClassVar[str]
 
     if TYPE_CHECKING:
-        request: Any
-        """The caller's `Request`. The calling library's error provides it."""
+        request: httpx.Request
+        """The caller's `Request`. The calling library's error provides it, so under httpx2 it
+        is that library's, which has the same shape."""
 
 
 class StreamStalled(LivenessError):
