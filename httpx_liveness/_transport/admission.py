@@ -68,13 +68,14 @@ class Admission:
         chain = shared.chains.link(sender, request, body, retry_count, _clock.with_sleep())
         self._previous = chain.last
         subject = Subject(request.method, f"{url.scheme}://{host}", host, path, model)
-        self.call = chain.last = Call(
+        self.call = Call(
             new_attempt(shared, request, subject, limits),
             limits,
             partial(_on_event, shared),
             number=chain.attempt,
             previous=self._previous,
         )
+        chain.add(self.call)
         self.monitor = Monitor(self.call, supervisor.ring, shared.options.budget)
 
     def start(self, owner: object, loop: Loop | None) -> None:
