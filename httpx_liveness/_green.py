@@ -8,8 +8,6 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from importlib import import_module
-from types import ModuleType
 
 Work = Callable[[], object]
 
@@ -31,11 +29,6 @@ class Runtime(ABC):
         else:
             self._start_native_thread(work)
 
-    @property
-    @abstractmethod
-    def select(self) -> ModuleType:
-        """The `select` module whose waits let other greenlets run."""
-
     @abstractmethod
     def _has_green_threads(self) -> bool: ...
 
@@ -48,10 +41,6 @@ class Runtime(ABC):
 
 class _Gevent(Runtime):
     name = "gevent"
-
-    @property
-    def select(self) -> ModuleType:
-        return import_module("gevent.select")
 
     def _has_green_threads(self) -> bool:
         return bool(sys.modules["gevent.monkey"].is_module_patched("threading"))
@@ -71,10 +60,6 @@ class _Gevent(Runtime):
 
 class _Eventlet(Runtime):
     name = "eventlet"
-
-    @property
-    def select(self) -> ModuleType:
-        return import_module("eventlet.green.select")
 
     def _has_green_threads(self) -> bool:
         return bool(sys.modules["eventlet.patcher"].is_monkey_patched("thread"))

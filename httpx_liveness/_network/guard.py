@@ -10,7 +10,6 @@ raced the release would hit an unrelated socket.
 from __future__ import annotations
 
 import _socket
-import _thread
 import contextlib
 import errno
 import math
@@ -23,14 +22,14 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from .. import _clock
+from .._threads import Lock, patience
 from .keepalive import TCPInfo, tcp_info
 from .readiness import is_ready, waiter
 
 _T = TypeVar("_T")
 
-# On Windows a shutdown may not wake a wait, so waits end now and then to look. Elsewhere the
-# slice only keeps the timeout within what poll() accepts.
-_SLICE = 0.1 if sys.platform == "win32" else 86400.0
+# On Windows a shutdown may not wake a wait, so waits end now and then to look.
+_SLICE = 0.1 if sys.platform == "win32" else math.inf
 _CONNECT_SLICE = 0.1  # Only Linux can shut down a socket that is still connecting.
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
@@ -80,7 +79,7 @@ class GuardedSocket:
         self.raw = sock
         self.unblocked_at = -math.inf
         """When a write that had to wait could last go on."""
-        self._lock = _thread.RLock()
+        self._lock = Lock()
         self._users: set[object] = set()
         self._closed = False
         self._is_shut_down = False
@@ -126,7 +125,7 @@ class GuardedSocket:
 
     def disown(self) -> None:
         """In a forked child, where a shutdown would end the parent's stream too."""
-        self._lock = _thread.RLock()
+        self._lock = Lock()
         self._closed = self._is_shut_down = True
         self.raw.close()
 
@@ -136,7 +135,7 @@ class GuardedSocket:
             while True:
                 self._check_open()
                 left = math.inf if deadline is None else deadline - _clock.awake()
-                if self._waiters[writing](max(0, min(left, step)) * 1000):
+                if self._waiters[writing](max(0, min(left, step, patience())) * 1000):
                     return
                 if left <= 0:
                     raise TimeoutError("timed out")

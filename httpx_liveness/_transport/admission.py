@@ -19,8 +19,8 @@ from .._supervision.call import Call
 from .._supervision.monitor import Monitor
 from .._supervision.probes import ProbeTally
 from .._supervision.supervisor import supervisor
+from . import request_body
 from .library import header_fields
-from .request_body import model_and_stream
 from .shared import Shared
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Admission:
         self._shared, self._scopes = shared, scope.entered.get()
         name, host = url.host, url.netloc.decode()
         path, _, query = url.raw_path.decode().partition("?")
-        model, wants_stream = model_and_stream(body) if body else (None, False)
+        model, stream = request_body.read(body or b"")
 
         layers = scope.layers(self._scopes)
         if (own := request.extensions.get("liveness")) is not None:
@@ -56,7 +56,7 @@ class Admission:
         limits = Limits(
             shared.precedence.explicit(name, model, layers),
             local=shared.is_unix or is_local(name),
-            wants_stream=wants_stream
+            wants_stream=stream is True
             or b"text/event-stream" in headers.get(b"accept", b"").lower()
             or "alt=sse" in query.lower().split("&"),
             is_subscription=request.method == "GET" or is_mcp_listen,

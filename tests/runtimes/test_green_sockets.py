@@ -1,5 +1,3 @@
-import importlib.util
-
 import pytest
 from support.checks import posix_only, python
 
@@ -13,7 +11,5 @@ from support.checks import posix_only, python
 def test_a_guarded_socket_cooperates_and_any_thread_can_end_it(
     library, order, layer, authority, tmp_path
 ):
-    if not importlib.util.find_spec(library):
-        pytest.skip(f"{library} is not installed")
     files = authority.write(tmp_path)
     assert python("-m", "scripts.green_sockets", library, order, layer, *files).stdout == "ok\n"
