@@ -27,7 +27,13 @@ class Runtime(ABC):
         if self._has_green_threads() and self._is_main_thread():
             sys.modules[self.name].spawn(work)
         else:
-            self._start_native_thread(work)
+            self._start_native_thread(self._run_natively, (work,))
+
+    def _run_natively(self, work: Work) -> None:
+        try:
+            work()
+        finally:  # Each native thread gets a hub, whose descriptors would outlive it.
+            self._close_hub()
 
     @abstractmethod
     def _has_green_threads(self) -> bool: ...
@@ -36,7 +42,11 @@ class Runtime(ABC):
     def _is_main_thread(self) -> bool: ...
 
     @abstractmethod
-    def _start_native_thread(self, work: Work) -> None: ...
+    def _start_native_thread(self, *call: object) -> None:
+        """`_thread.start_new_thread`, as it was before the patch."""
+
+    @abstractmethod
+    def _close_hub(self) -> None: ...
 
 
 class _Gevent(Runtime):
@@ -48,14 +58,11 @@ class _Gevent(Runtime):
     def _is_main_thread(self) -> bool:
         return bool(sys.modules["gevent"].get_hub().main_hub)
 
-    def _start_native_thread(self, work: Work) -> None:
-        def run() -> None:
-            try:
-                work()
-            finally:  # Its descriptors would outlive the thread.
-                sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
+    def _start_native_thread(self, *call: object) -> None:
+        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(*call)
 
-        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(run, ())
+    def _close_hub(self) -> None:
+        sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
 
 
 class _Eventlet(Runtime):
@@ -68,8 +75,15 @@ class _Eventlet(Runtime):
         original = sys.modules["eventlet.patcher"].original("threading")
         return bool(original.get_ident() == original.main_thread().ident)
 
-    def _start_native_thread(self, work: Work) -> None:
-        sys.modules["eventlet.patcher"].original("_thread").start_new_thread(work, ())
+    def _start_native_thread(self, *call: object) -> None:
+        sys.modules["eventlet.patcher"].original("_thread").start_new_thread(*call)
+
+    def _close_hub(self) -> None:
+        hub = sys.modules["eventlet.hubs"].get_hub()
+        hub.abort(wait=True)
+        for name in ("poll", "kqueue"):  # epoll and kqueue have a descriptor. poll has none.
+            if close := getattr(getattr(hub, name, None), "close", None):
+                close()
 
 
 _GEVENT, _EVENTLET = _Gevent(), _Eventlet()

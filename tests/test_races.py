@@ -150,11 +150,10 @@ def test_a_release_during_a_checkout_frees_the_slot_and_cuts_the_connection():
 def test_a_connection_that_two_give_back_is_kept_once():
     def give_back(line):
         line.first.release(reuse=True)
-        if line.pool._idle:  # The next call takes it at once.
-            line.woken.append(line.pool._take_idle(("s", "h", 1, None)))
+        line.woken.append(line.pool._take_idle(("s", "h", 1, None)))  # As the next call would.
 
     for line in race(lambda: Line().take(), give_back, give_back):
-        assert len(line.woken) == 1 and not line.wires[0].is_cut
+        assert len(list(filter(None, line.woken))) == 1 and not line.wires[0].is_cut
 
 
 def test_a_waiter_that_leaves_while_it_is_granted_keeps_no_slot():

@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import contextvars
+import gc
 import json
 import socket
 
@@ -40,6 +41,7 @@ def test_the_supervisor_outlives_an_exception(where, provide, make_client, monke
     owner, name = (supervisor, "_scan") if where == "a scan" else (Call, "give_up")
     failures = fails_once(monkeypatch, owner, name)
     client.open(provider.url)
+    gc.collect()
     assert isinstance(waiting.exception(10), StreamStalled)
     eventually(lambda: not client.transport.calls() and "MemoryError" in caplog.text)
     assert failures

@@ -26,6 +26,7 @@ if patching != "after-use":
 import httpx  # noqa: E402
 
 from httpx_liveness import CallAborted, LivenessTransport, StreamStalled  # noqa: E402
+from httpx_liveness._supervision.supervisor import supervisor  # noqa: E402
 
 logging.disable()
 events = []
@@ -99,10 +100,12 @@ def probes_leak_no_descriptor():
 
 
 the_first_call_comes_from_a_native_thread()
-hung_calls_end_and_the_queue_behind_them_moves()
-an_abort_from_a_native_thread_wakes_every_greenlet()
+for _ in ("supervised from that thread", "supervised from the main one"):
+    hung_calls_end_and_the_queue_behind_them_moves()
+    an_abort_from_a_native_thread_wakes_every_greenlet()
+    probes_leak_no_descriptor()
+    until(lambda: not supervisor.thread.is_running)
 a_kill_at_any_switch_loses_nothing()
-probes_leak_no_descriptor()
 client.close()
 kinds = [event.type for event in events]
 assert kinds.count("call_started") == kinds.count("call_finished")
