@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from ._server import Peer
 ANSWER = "A hung call ends, and a healthy call is left alone."
 _TOKENS = re.findall(r"\s*\S+", ANSWER)
 _JSON = "application/json"
+_LOOP_BURST = 100  # So that a loop passes the default `repeat_limit` within three intervals.
 
 
 @dataclass
@@ -25,9 +27,13 @@ class Reply:
     def start_stream(self) -> None:
         self.peer.start(self.dialect.content_type)
 
-    def answer(self, pause: float = 0.0) -> None:
+    def open_answer(self) -> None:
         self.start_stream()
         self.peer.send(self.dialect.opening())
+
+    def answer(self, pause: float = 0.0, *, thinking: float = 0.0) -> None:
+        self.open_answer()
+        self.peer.pause(thinking)
         for token in _TOKENS:
             self.peer.pause(pause)
             self.peer.send(self.dialect.token(token))
@@ -56,6 +62,21 @@ def slow(reply: Reply) -> None:
         healthy(reply)
 
 
+def slow_start(reply: Reply) -> None:
+    if reply.streams:
+        reply.answer(thinking=reply.interval * len(_TOKENS))
+        reply.peer.finish()
+    else:
+        slow(reply)
+
+
+def truncated(reply: Reply) -> None:
+    reply.open_answer()
+    for token in _TOKENS[: len(_TOKENS) // 2]:
+        reply.peer.send(reply.dialect.token(token))
+    reply.peer.finish()
+
+
 def left_open(reply: Reply) -> None:
     reply.answer()
     reply.peer.pause()
@@ -82,15 +103,20 @@ def ping_events(reply: Reply) -> None:
 
 
 def empty_deltas(reply: Reply) -> None:
-    reply.start_stream()
-    reply.peer.send(reply.dialect.opening())
+    reply.open_answer()
     reply.repeat(lambda: reply.dialect.token(""))
 
 
 def endless_drip(reply: Reply) -> None:
-    reply.start_stream()
-    reply.peer.send(reply.dialect.opening())
-    reply.repeat(lambda: reply.dialect.token(" and"))
+    reply.open_answer()
+    words = itertools.cycle((" and", " so", " on"))
+    reply.repeat(lambda: reply.dialect.token(next(words)))
+
+
+def looping(reply: Reply) -> None:
+    reply.open_answer()
+    reply.peer.send(reply.dialect.token(_TOKENS[0]))
+    reply.repeat(lambda: b"".join(reply.dialect.token("\n") for _ in range(_LOOP_BURST)))
 
 
 def padded_json(reply: Reply) -> None:
@@ -110,8 +136,9 @@ BY_NAME: dict[str, Callable[[Reply], None]] = {
     **{
         behaviour.__name__: behaviour
         for behaviour in (
-            *(healthy, slow, left_open, silence, silence_midway, comment_pings, ping_events),
-            *(empty_deltas, endless_drip, padded_json, disconnect, overloaded),
+            *(healthy, slow, slow_start, truncated, left_open, silence, silence_midway),
+            *(comment_pings, ping_events, empty_deltas, endless_drip, looping, padded_json),
+            *(disconnect, overloaded),
         )
     },
     "unreachable": silence,  # The provider also stops answering probes.

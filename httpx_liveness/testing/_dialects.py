@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import base64
 import itertools
 import json
+import struct
+import zlib
 from abc import ABC, abstractmethod
 from typing import Any
 
 Document = dict[str, Any]
+_DONE = b"data: [DONE]\n\n"
 
 
 class Dialect(ABC):
@@ -28,8 +32,15 @@ class Dialect(ABC):
     @abstractmethod
     def token(self, text: str) -> bytes: ...
 
-    @abstractmethod
-    def ending(self, text: str) -> bytes: ...
+    def finish(self) -> bytes:
+        """Says why the model stopped, where the last frame does not."""
+        return b""
+
+    def last(self, text: str) -> bytes:
+        return b""
+
+    def ending(self, text: str) -> bytes:
+        return self.finish() + self.last(text)
 
     @abstractmethod
     def whole(self, text: str) -> Document: ...
@@ -49,8 +60,11 @@ class Chat(Dialect):
     def token(self, text: str) -> bytes:
         return self._chunk(delta={"content": text})
 
-    def ending(self, text: str) -> bytes:
-        return self._chunk(delta={}, finish_reason="stop") + b"data: [DONE]\n\n"
+    def finish(self) -> bytes:
+        return self._chunk(delta={}, finish_reason="stop")
+
+    def last(self, text: str) -> bytes:
+        return _DONE
 
     def whole(self, text: str) -> Document:
         message = {"role": "assistant", "content": text}
@@ -66,8 +80,8 @@ class Completions(Chat):
     def token(self, text: str) -> bytes:
         return self.frame(self._document("text_completion", text=text))
 
-    def ending(self, text: str) -> bytes:
-        return self.frame(self.whole("")) + b"data: [DONE]\n\n"
+    def finish(self) -> bytes:
+        return self.frame(self.whole(""))
 
     def whole(self, text: str) -> Document:
         return self._document("text_completion", text=text, finish_reason="stop")
@@ -97,7 +111,7 @@ class Responses(Dialect):
     def token(self, text: str) -> bytes:
         return self._part_event("output_text.delta", delta=text, logprobs=[])
 
-    def ending(self, text: str) -> bytes:
+    def last(self, text: str) -> bytes:
         return self._event("completed", response=self.whole(text))
 
     def whole(self, text: str) -> Document:
@@ -120,13 +134,13 @@ class Messages(Dialect):
         delta = {"type": "text_delta", "text": text}
         return self.frame({"type": "content_block_delta", "index": 0, "delta": delta})
 
-    def ending(self, text: str) -> bytes:
+    def finish(self) -> bytes:
         stop = {"delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 1}}
-        return (
-            self.frame({"type": "content_block_stop", "index": 0})
-            + self.frame({"type": "message_delta", **stop})
-            + self.frame({"type": "message_stop"})
-        )
+        block_stop = self.frame({"type": "content_block_stop", "index": 0})
+        return block_stop + self.frame({"type": "message_delta", **stop})
+
+    def last(self, text: str) -> bytes:
+        return self.frame({"type": "message_stop"})
 
     def whole(self, text: str) -> Document:
         head = {"id": "m1", "type": "message", "role": "assistant", "model": self.model}
@@ -142,16 +156,39 @@ class Gemini(Dialect):
     def token(self, text: str) -> bytes:
         return self.frame(self._candidate(text))
 
-    def ending(self, text: str) -> bytes:
+    def finish(self) -> bytes:
         return self.frame(self.whole(""))
 
     def whole(self, text: str) -> Document:
         return self._candidate(text, finishReason="STOP")
 
 
-class Ollama(Dialect):
-    """Each line suits both `/api/chat` and `/api/generate`."""
+class Interactions(Dialect):
+    def _event(self, name: str, **fields: object) -> bytes:
+        return f"event: {name}\n".encode() + self.frame({"event_type": name, **fields})
 
+    def opening(self) -> bytes:
+        interaction = {"id": "i1", "model": self.model, "status": "in_progress"}
+        created = self._event("interaction.created", interaction=interaction)
+        return created + self._event("step.start", index=0, step={"type": "model_output"})
+
+    def token(self, text: str) -> bytes:
+        return self._event("step.delta", index=0, delta={"type": "text", "text": text})
+
+    def finish(self) -> bytes:
+        interaction = {"id": "i1", "model": self.model, "status": "completed"}
+        stop = self._event("step.stop", index=0)
+        return stop + self._event("interaction.completed", interaction=interaction)
+
+    def last(self, text: str) -> bytes:
+        return b"event: done\n" + _DONE
+
+    def whole(self, text: str) -> Document:
+        steps = [{"type": "model_output", "content": [{"type": "text", "text": text}]}]
+        return {"id": "i1", "model": self.model, "status": "completed", "steps": steps}
+
+
+class _InLines(Dialect):
     content_type = "application/x-ndjson"
     comment = b"\n"
     ping = b'{"type": "ping"}\n'
@@ -159,10 +196,14 @@ class Ollama(Dialect):
     def frame(self, document: Document) -> bytes:
         return json.dumps(document).encode() + b"\n"
 
+
+class Ollama(_InLines):
+    """Each line suits both `/api/chat` and `/api/generate`."""
+
     def token(self, text: str) -> bytes:
         return self.frame({**self.whole(text), "done": False})
 
-    def ending(self, text: str) -> bytes:
+    def last(self, text: str) -> bytes:
         return self.frame(self.whole(""))
 
     def whole(self, text: str) -> Document:
@@ -170,15 +211,127 @@ class Ollama(Dialect):
         return {"model": self.model, "message": message, "response": text, "done": True}
 
 
-_BY_SUFFIX: dict[str, type[Dialect]] = {
+class CohereV1(_InLines):
+    content_type = "application/stream+json"
+
+    def _event(self, name: str, **fields: object) -> bytes:
+        return self.frame({"is_finished": name == "stream-end", "event_type": name, **fields})
+
+    def opening(self) -> bytes:
+        return self._event("stream-start", generation_id="g1")
+
+    def token(self, text: str) -> bytes:
+        return self._event("text-generation", text=text)
+
+    def last(self, text: str) -> bytes:
+        return self._event("stream-end", finish_reason="COMPLETE", response=self.whole(text))
+
+    def whole(self, text: str) -> Document:
+        return {"generation_id": "g1", "text": text, "finish_reason": "COMPLETE"}
+
+
+class CohereV2(Dialect):
+    def _content(self, name: str, **content: object) -> bytes:
+        return self.frame({"type": name, "index": 0, "delta": {"message": {"content": content}}})
+
+    def opening(self) -> bytes:
+        delta = {"message": {"role": "assistant"}}
+        start = self.frame({"type": "message-start", "id": "m1", "delta": delta})
+        return start + self._content("content-start", type="text", text="")
+
+    def token(self, text: str) -> bytes:
+        return self._content("content-delta", text=text)
+
+    def last(self, text: str) -> bytes:
+        end = self.frame({"type": "message-end", "delta": {"finish_reason": "COMPLETE"}})
+        return self.frame({"type": "content-end", "index": 0}) + end + _DONE
+
+    def whole(self, text: str) -> Document:
+        message = {"role": "assistant", "content": [{"type": "text", "text": text}]}
+        return {"id": "m1", "finish_reason": "COMPLETE", "message": message}
+
+
+def binary_message(name: str, document: Document) -> bytes:
+    """In AWS's event stream. Its exceptions are told from its events by their names."""
+    kind = "exception" if name.endswith("Exception") else "event"
+    fields = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
+    headers = b"".join(
+        b"%c%b\x07%b%b" % (len(key), key.encode(), struct.pack(">H", len(value)), value.encode())
+        for key, value in fields.items()
+    )
+    payload = json.dumps(document).encode()
+    message = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    message += struct.pack(">I", zlib.crc32(message)) + headers + payload
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
+class _Binary(Dialect):
+    """The format has no comments. SDKs skip events whose names they do not know."""
+
+    content_type = "application/vnd.amazon.eventstream"
+    comment = binary_message("keepAlive", {})
+    ping = binary_message("ping", {"type": "ping"})
+
+
+class Converse(_Binary):
+    def frame(self, document: Document) -> bytes:
+        """Each event stands under its name, as boto3 shows it."""
+        return b"".join(itertools.starmap(binary_message, document.items()))
+
+    def opening(self) -> bytes:
+        return self.frame({"messageStart": {"role": "assistant"}})
+
+    def token(self, text: str) -> bytes:
+        return self.frame({"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": text}}})
+
+    def finish(self) -> bytes:
+        stop = {"stopReason": "end_turn"}
+        return self.frame({"contentBlockStop": {"contentBlockIndex": 0}, "messageStop": stop})
+
+    def last(self, text: str) -> bytes:
+        return self.frame({"metadata": self._metadata()})
+
+    def _metadata(self) -> Document:
+        usage = {"inputTokens": 1, "outputTokens": 1, "totalTokens": 2}
+        return {"usage": usage, "metrics": {"latencyMs": 1}}
+
+    def whole(self, text: str) -> Document:
+        message = {"role": "assistant", "content": [{"text": text}]}
+        return {"output": {"message": message}, "stopReason": "end_turn", **self._metadata()}
+
+
+def _wrapped(document: Document) -> bytes:
+    encoded = base64.b64encode(json.dumps(document).encode()).decode()
+    return binary_message("chunk", {"bytes": encoded})
+
+
+class Invoke(_Binary, Messages):
+    """Anthropic's frames, wrapped in Bedrock's."""
+
+    ping = _wrapped({"type": "ping"})
+
+    def frame(self, document: Document) -> bytes:
+        return _wrapped(document)
+
+
+BY_SUFFIX: dict[str, type[Dialect]] = {
     "/chat/completions": Chat,
     "/completions": Completions,
     "/responses": Responses,
     "/messages": Messages,
+    "rawpredict": Messages,
     "generatecontent": Gemini,
+    "/interactions": Interactions,
     "/api/chat": Ollama,
     "/api/generate": Ollama,
+    "/v1/chat": CohereV1,
+    "/v2/chat": CohereV2,
+    "/converse": Converse,
+    "/converse-stream": Converse,
+    "/invoke": Invoke,
+    "/invoke-with-response-stream": Invoke,
 }
+_STREAMING_SUFFIXES = ("streamgeneratecontent", "streamrawpredict", "-stream")
 
 
 def for_request(target: str, body: bytes) -> tuple[Dialect, bool]:
@@ -188,6 +341,6 @@ def for_request(target: str, body: bytes) -> tuple[Dialect, bool]:
     except (TypeError, ValueError):
         document = {"stream": True}
     path = target.partition("?")[0].rstrip("/").lower()
-    kind = next((kind for suffix, kind in _BY_SUFFIX.items() if path.endswith(suffix)), Chat)
-    streams = document.get("stream", kind is Ollama or path.endswith("streamgeneratecontent"))
+    kind = next((kind for suffix, kind in BY_SUFFIX.items() if path.endswith(suffix)), Chat)
+    streams = document.get("stream", kind is Ollama or path.endswith(_STREAMING_SUFFIXES))
     return kind(str(document.get("model", "model"))), bool(streams)
