@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import struct
 import time
 import tracemalloc
 import zlib
@@ -11,8 +12,10 @@ import httpx
 import zstandard
 
 from httpx_liveness import AsyncLivenessTransport, StreamStalled
+from httpx_liveness._progress.dialects import RESPONSES
+from httpx_liveness._progress.eventstream import MEDIA as BINARY
 from httpx_liveness._progress.meter import Meter
-from httpx_liveness.testing import FaultyProvider
+from httpx_liveness.testing import FaultyProvider, _dialects
 from httpx_liveness.testing._server import Server
 
 from .common import heading, row
@@ -30,6 +33,15 @@ def numbered_pings(size):
     return b"".join(b'data: {"type": "ping", "n": %8d}\n\n' % n for n in range(size // 39))
 
 
+def loop(dialect):
+    return lambda size: b"".join(map(dialect.token, "\n" * (size // len(dialect.token("\n")))))
+
+
+def lying_length(size):
+    lengths = struct.pack(">II", 2**32 - 1, 0)
+    return lengths + struct.pack(">I", zlib.crc32(lengths)) + bytes(size)
+
+
 # name: (type, encoding, the body for an inflated size)
 BODIES = {
     "an SSE frame without end": (SSE, "", lambda size: b"data: " + b"x" * size),
@@ -41,6 +53,10 @@ BODIES = {
         lambda size: b"data: %b\n\n" % (b"[" * 200_000) * (size // 200_000),
     ),
     "pings that all differ": (SSE, "", numbered_pings),
+    "a loop of one delta": (SSE, "", loop(_dialects.Chat("m"))),
+    "a loop of numbered deltas": (SSE, "", loop(_dialects.Responses("m"))),
+    "a loop of binary deltas": (BINARY, "", loop(_dialects.Converse("m"))),
+    "a binary frame that claims 4 GB": (BINARY, "", lying_length),
     "gzip bomb of pings": (SSE, "gzip", lambda size: gzip(b"data: {}\n\n" * (size // 10))),
     "gzip bomb of `data` lines": (SSE, "gzip", lambda size: gzip(b"data\n" * (size // 5))),
     "br bomb of blank lines": (SSE, "br", lambda size: brotli.compress(b"\n" * size, quality=3)),
@@ -49,10 +65,11 @@ BODIES = {
 
 
 def judge(media, encoding, body):
-    meter, started = Meter(media, [encoding] if encoding else [], "/responses"), time.process_time()
+    meter = Meter(media, [encoding] if encoding else [], dialect=RESPONSES)
+    started = time.process_time()
     for start in range(0, len(body), 65536):
-        meter.add(1, body[start : start + 65536])
-    meter.catch_up()
+        meter.add((1, 1), body[start : start + 65536])
+    meter.end()
     return time.process_time() - started
 
 
@@ -66,7 +83,7 @@ async def worst_lateness(media, encoding, body):
         peer.finish()
 
     async def read(url):
-        async with client.stream("GET", url) as response:
+        async with client.stream("POST", url + "/responses") as response:
             async for _ in response.aiter_raw():
                 pass
 

@@ -7,25 +7,16 @@ import zlib
 import brotli
 import pytest
 import zstandard
-from support.bodies import DONE, PING, SSE, data, delta, gzipper, token
+from support.bodies import DONE, PING, data, delta, gzipper, token
+from support.meters import number, watch
 
 from httpx_liveness._progress import decoding, meter, rules
-from httpx_liveness._progress.meter import Meter, media_type
 
 NDJSON = "application/x-ndjson"
 
 
-def watch(*chunks, content_type=SSE, encoding="", path="", hook=None):
-    """Chunk n is stamped n, counting from 1."""
-    body = Meter(media_type(content_type), decoding.codings(encoding), path, hook)
-    for stamp, chunk in enumerate(chunks, 1):
-        body.add(stamp, chunk)
-    body.catch_up()
-    return body
-
-
 def last(*chunks, **options):
-    return watch(*chunks, **options).last
+    return number(watch(*chunks, **options).last)
 
 
 def gemini(part, **fields):
@@ -46,6 +37,8 @@ KEEP_ALIVES = [
     b"event: response.Keep-Alive\ndata: 1\n\n",
     data({"type": "session.heartbeat", "n": 1}),
     data({"jsonrpc": "2.0", "id": 1, "method": "keep_alive"}),
+    data({"id": "m", "message_type": "ping"}),
+    data({"event_type": "heartbeat"}),
     delta(),
     delta(content="", reasoning=None, refusal=False, tool_calls=[{"index": 0, "id": "t"}]),
     data({"choices": [], "created": 5, "padding": "xxxx", "usage": {"total_tokens": None}}),
@@ -82,18 +75,19 @@ PROGRESS = [
 ]
 
 
+@pytest.mark.parametrize("path", ["", "/v1/chat/completions"])
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
 @pytest.mark.parametrize("bom", [b"", b"\xef\xbb\xbf"])
-def test_frames_are_judged_alike_with_any_line_end(line_end, bom):
+def test_frames_are_judged_alike_with_any_line_end(line_end, bom, path):
     for frame in KEEP_ALIVES:
-        assert last(bom + frame.replace(b"\n", line_end)) is None, frame
+        assert last(bom + frame.replace(b"\n", line_end), path=path) is None, frame
     for frame in PROGRESS:
-        assert last(bom + frame.replace(b"\n", line_end), PING) == 1, frame[:80]
+        assert last(bom + frame.replace(b"\n", line_end), PING, path=path) == 1, frame[:80]
 
 
 def test_progress_is_stamped_when_its_frame_is_whole():
     body = watch(PING, token()[:9], token()[9:-1], b"\n", PING, token(), delta(), PING)
-    assert (body.first, body.last) == (4, 6)
+    assert (number(body.first), number(body.last)) == (4, 6)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +187,6 @@ def test_the_hook_sees_the_name_and_the_joined_data():
         ("/v1/messages", data({"type": "message_stop"}), True),
         ("/v1/responses", b"event: response.failed\ndata: {}x\n\n", True),
         ("/v1/responses", data({"type": "response.completed", "x": "x" * 300_000}), True),
-        ("/v1/responses", DONE, False),
         ("/v1/other", DONE, False),
         ("/v1/chat/completions", token("[DONE]"), False),
         ("/v1/messages", data({"type": "x", "text": "message_stop"}), False),
@@ -201,11 +194,11 @@ def test_the_hook_sees_the_name_and_the_joined_data():
     ids=lambda value: str(value)[:30],
 )
 def test_which_frames_complete_an_answer(path, frame, complete):
-    assert watch(token(), frame, token(), PING, path=path).complete is complete
+    assert watch(token(), frame, PING, path=path).complete is complete
 
 
 def test_an_answer_is_not_complete_in_the_middle_of_a_frame():
-    assert not watch(DONE, b"data: mo", path="/completions").complete
+    assert not watch(token(), DONE, b"data: mo", path="/completions").complete
 
 
 def zlib_parts(wbits):

@@ -1,16 +1,38 @@
 """Labelled frames and recorded bodies from a folder beside the project, which is not part of it."""
 
+import base64
+import itertools
 import json
+import re
 
 import pytest
 from support.bodies import sends
 from support.checks import ROOT
-
-from httpx_liveness._progress.meter import Meter, media_type
+from support.meters import CHAT, CONVERSE, GEMINI, INVOKE, flags, make_meter, number, watch
 
 SHARED = ROOT.parent / "shared"
 pytestmark = pytest.mark.skipif(
     not (SHARED / "frames.json").exists(), reason="the recordings (../shared) are not here"
+)
+
+KNOWN = {
+    "openai-chat": CHAT,
+    "openai-completions": "/v1/completions",
+    "openai-responses": "/v1/responses",
+    "anthropic-messages": "/v1/messages",
+    "gemini-sse": GEMINI,
+    "gemini-interactions": "/v1beta/interactions",
+    "ollama-ndjson": "/api/chat",
+    "cohere-v1-ndjson": "/v1/chat",
+    "cohere-v2": "/v2/chat",
+    "bedrock-converse": CONVERSE,
+    "bedrock-invoke": INVOKE,
+}
+UNFOLLOWED = {"gemini-json-array": GEMINI, "padded-json": CHAT, "writer-completions": CHAT}
+# A second opinion, which parses nothing.
+FINISH = re.compile(
+    rb'"(finish_reason|finishReason|stop_reason|stopReason|blockReason)": ?"\w|"done": ?true'
+    rb'|\[DONE\]|"(response|interaction)\.(completed|incomplete|failed)"|"error": ?\{'
 )
 
 
@@ -19,16 +41,17 @@ def recordings():
         yield entry, (SHARED / "streams" / entry["file"]).read_bytes()
 
 
+@pytest.mark.parametrize("path", ["", CHAT])
 @pytest.mark.parametrize("size", [1, 7, 10_000])
-def test_every_frame_is_judged_as_labelled(size):
+def test_every_frame_is_judged_as_labelled(size, path):
     for case in json.loads((SHARED / "frames.json").read_bytes()):
-        meter = Meter(media_type(case["content_type"] or ""), [])
+        meter = make_meter(case["content_type"] or "", path=path)
         for part in ("after", "frame"):
             text = (case[part] or "").encode()
             for start in range(0, len(text), size):
-                meter.add(part, text[start : start + size])
+                meter.add((part, 0), text[start : start + size])
         meter.catch_up()
-        assert (meter.last == "frame") is case["progress"], case["name"]
+        assert (number(meter.last) == "frame") is case["progress"], case["name"]
 
 
 def test_every_body_passes_through_in_the_same_chunks(serve, connect):
@@ -43,13 +66,61 @@ def test_every_body_passes_through_in_the_same_chunks(serve, connect):
         assert client.transport.status().state == "completed"
 
 
-def test_every_body_makes_progress_and_none_is_complete_before_its_last_frame():
-    paths = {"openai-chat": "/completions", "anthropic-messages": "/messages"}
+def options_for(entry):
+    path = (KNOWN | UNFOLLOWED).get(entry["dialect"], "")
+    return {"content_type": entry["content_type"] or "", "path": path}
+
+
+def frames_in(entry, body):
+    """Each frame's bytes, and its text."""
+    if "bedrock" not in entry["dialect"]:
+        ends = rb"\n" if "ndjson" in entry["dialect"] else rb"\n\r?\n"
+        yield from ((f, f) for f in re.findall(rb"(?s).*?%b|.+" % ends, body))
+    while "bedrock" in entry["dialect"] and body:
+        size = int.from_bytes(body[:4], "big")
+        frame, body = body[:size], body[size:]
+        wrapped = re.search(rb'"bytes":"(.*?)"', frame)
+        yield frame, base64.b64decode(wrapped[1]) if wrapped else frame
+
+
+def test_every_body_has_output_and_is_whole_however_it_is_split():
     for entry, body in recordings():
-        path = paths.get(entry["dialect"], "/responses")
-        meter = Meter(media_type(entry["content_type"] or ""), [], path)
-        for line in body.splitlines(keepends=True):
-            assert not (meter.complete and b'"delta"' in line), entry["file"]
-            meter.add(1, line)
+        whole = watch(body, end=True, **options_for(entry))
+        assert whole.first_output and not whole.truncated, entry["file"]
+        if entry["dialect"] in KNOWN and b"event: error" not in body:
+            assert whole.finished, entry["file"]
+        for size in (1 if len(body) < 5000 else 61, 997):
+            meter = make_meter(**options_for(entry))
+            for count, start in enumerate(range(0, len(body), size)):
+                meter.add((start, count / 100), body[start : start + size])
+            meter.end()
+            assert flags(meter) == flags(whole), entry["file"]
+
+
+def test_every_body_is_truncated_if_cut_before_its_finish():
+    for entry, body in recordings():
+        if entry["dialect"] not in KNOWN:
+            continue
+        before = b""
+        for count, (frame, text) in enumerate(frames_in(entry, body)):
+            is_finish = FINISH.search(text)
+            if count < 4 or count % 25 == 0 or is_finish:
+                for cut in (before, before + frame[: len(frame.rstrip()) // 2]):
+                    meter = watch(cut, end=True, **options_for(entry))
+                    # With neither a type nor a byte, nothing says that it was a stream.
+                    assert meter.truncated is bool(cut or entry["content_type"]), entry["file"]
+            if is_finish:
+                break
+            before += frame
+        assert is_finish, entry["file"]
+
+
+def test_no_body_is_complete_before_its_last_frames():
+    for entry, body in recordings():
+        meter, states = make_meter(**options_for(entry)), []
+        for frame, _ in frames_in(entry, body):
+            meter.add((1, 1), frame)
             meter.catch_up()
-        assert meter.last, entry["file"]
+            states.append(meter.complete)
+        assert not any(a > b for a, b in itertools.pairwise(states)), entry["file"]
+        assert states.count(True) <= 2, entry["file"]

@@ -1,16 +1,18 @@
 """Cuts SSE and NDJSON into frames, wherever the chunks were split.
 
-A framer passes whole frames on as one unparsed block, since most are never looked at. Of the
-frame still arriving it keeps a bounded part. Positions count back from the end of the newest
-text, so they stay true whatever was dropped before.
+A framer passes whole frames on unparsed, since most are never looked at. Of the frame still
+arriving it keeps a bounded part. Positions count back from the end of the newest text, so they
+stay true whatever was dropped before. Its fields are immutable values, so a shallow copy is a
+snapshot.
 """
 
 from __future__ import annotations
 
+import json
 import re
 from abc import ABC, abstractmethod
 
-from .rules import FRAME_LIMIT, HEAD, Frame
+from .rules import DONE, FRAME_LIMIT, HEAD, Frame
 
 _FIELD = re.compile(rb"^(data|event)(?:: ?(.*))?$", re.MULTILINE)
 _LAST_DATA, _LAST_EVENT = (
@@ -22,39 +24,19 @@ _NAME_LIMIT = 256
 
 class Framer(ABC):
     separator: bytes
+    """What lay between two of the frames that `take` returns."""
     grew_at: int | None = None
     """How far before the end of the newest text the unfinished frame last gained data."""
-
-    def __init__(self) -> None:
-        self._line = bytearray()
+    is_lost = False
+    """Whether it can no longer tell where frames begin."""
 
     def join(self, chunks: list[bytes]) -> bytes:
         """Text for `take`. Each of `chunks` is replaced by what it contributes."""
         return b"".join(chunks)
 
-    def take(self, text: bytes) -> tuple[bytes, int]:
-        """The frames that `text` finishes, and how many of its bytes lie after them."""
-        end = self._end_of_frames(text)
-        block = self._release() + text[:end] if end else b""
-        self.grew_at = None
-        if end < len(text):
-            self._hold(text[end:])
-        return block, len(text) - end
-
-    def _end_of_frames(self, text: bytes) -> int:
-        start = text.rfind(self.separator)
-        return start + len(self.separator) if start >= 0 else 0
-
-    def _release(self) -> bytes:
-        line = bytes(self._line)
-        self._line.clear()
-        return line
-
-    def _extend_line(self, text: bytes) -> None:
-        self._line += text[: _LINE_LIMIT - len(self._line)]
-
     @abstractmethod
-    def _hold(self, text: bytes) -> None: ...
+    def take(self, text: bytes) -> tuple[list[bytes], int]:
+        """The frames that `text` finishes, and how many of its bytes lie after them."""
 
     @abstractmethod
     def parse(self, raw: bytes) -> Frame | None:
@@ -68,12 +50,67 @@ class Framer(ABC):
     def head(self) -> Frame:
         """The start of the unfinished frame, which must hold data."""
 
+    @abstractmethod
+    def unterminated(self) -> bytes | None:
+        """What is held, as a frame that the body's end terminates. None if it is half a frame."""
+
+    @property
+    @abstractmethod
+    def between_frames(self) -> bool: ...
+
+
+class _Separated(Framer):
+    """Frames of text, with a separator after each."""
+
+    def __init__(self) -> None:
+        self._line = b""
+        self._last_visible = b""
+
+    def take(self, text: bytes) -> tuple[list[bytes], int]:
+        end = self._end_of_frames(text)
+        frames = (self._release() + text[:end]).split(self.separator) if end else []
+        self.grew_at = None
+        if rest := text[end:]:
+            self._hold(rest)
+            self._last_visible = rest.rstrip()[-1:] or self._last_visible
+        return frames, len(rest)
+
+    def _end_of_frames(self, text: bytes) -> int:
+        start = text.rfind(self.separator)
+        return start + len(self.separator) if start >= 0 else 0
+
+    def _held(self) -> bytes:
+        return self._line
+
+    def _release(self) -> bytes:
+        held, self._line = self._held(), b""
+        return held
+
+    def _extend_line(self, text: bytes) -> None:
+        self._line += text[: _LINE_LIMIT - len(self._line)]
+
+    @abstractmethod
+    def _hold(self, text: bytes) -> None: ...
+
+    def unterminated(self) -> bytes | None:
+        raw = self._held()
+        data = frame.data if (frame := self.parse(raw)) else b""
+        if len(data) > FRAME_LIMIT:
+            return raw if self._last_visible == b"}" else None
+        data = data.strip()
+        if data.startswith(b"{"):
+            try:
+                json.loads(data.decode(errors="replace"))
+            except (ValueError, RecursionError):
+                return None
+        return None if data and data != DONE and DONE.startswith(data) else raw
+
     @property
     def between_frames(self) -> bool:
-        return not self._line
+        return not self._held()
 
 
-class Lines(Framer):
+class Lines(_Separated):
     separator = b"\n"
 
     def _hold(self, text: bytes) -> None:
@@ -91,16 +128,16 @@ class Lines(Framer):
         return len(self._line)
 
     def head(self) -> Frame:
-        return Frame(None, bytes(self._line[:HEAD]))
+        return Frame(None, self._line[:HEAD])
 
 
-class ServerSentEvents(Framer):
+class ServerSentEvents(_Separated):
     separator = b"\n\n"
 
     def __init__(self) -> None:
         super().__init__()
         self._event_line = b""
-        self._data_lines = bytearray()
+        self._data_lines = b""
         self._data_size = 0
         self._after_cr = False
 
@@ -117,19 +154,22 @@ class ServerSentEvents(Framer):
     def _end_of_frames(self, text: bytes) -> int:
         return super()._end_of_frames(text) or int(text.startswith(b"\n") and not self._line)
 
+    def _held(self) -> bytes:
+        return self._event_line + self._data_lines + self._line
+
     def _release(self) -> bytes:
-        held = self._event_line + self._data_lines + super()._release()
-        self._event_line, self._data_size = b"", 0
-        self._data_lines.clear()
+        held = super()._release()
+        self._event_line, self._data_lines, self._data_size = b"", b"", 0
         return held
 
     def _hold(self, text: bytes) -> None:
         lines, newline, rest = text.rpartition(b"\n")
         if newline:
-            self._hold_lines(b"\n" + super()._release() + lines, len(rest))
+            self._hold_lines(b"\n" + self._line + lines, len(rest))
+            self._line = b""
         self._extend_line(rest)
         if self._line.startswith(b":"):
-            del self._line[1:]
+            self._line = b":"
         elif self._line.startswith(b"data:"):
             self.grew_at = 0
 
@@ -164,7 +204,3 @@ class ServerSentEvents(Framer):
         frame = self.parse(self._event_line + (self._data_lines[:room] + self._line[:room])[:room])
         assert frame is not None
         return frame
-
-    @property
-    def between_frames(self) -> bool:
-        return not (self._line or self._event_line or self._data_lines)

@@ -1,52 +1,93 @@
-"""Finds the first and the last progress in a framed body, reading as few frames as it can.
+"""Follows a framed body, and times its progress, reading as few frames as it can.
 
-Only the time of the last progress matters, so frames are read newest first, down to one that is
-progress in its own right. Such a frame also clears the memory of roles, usage and status
-reports. That makes all older frames irrelevant, and the result independent of how the bytes
-were batched. The price is that a repeat counts once after each such frame.
+The result is that of giving every frame to the `Answer`, however the bytes were batched. But of
+each second's frames, only those at the two ends are read: from the start up to the first progress,
+which ends a wait, and from the end back to where `Answer.skip_to` says.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from operator import itemgetter
+from typing import TypeVar
 
 from . import rules
+from .answer import Answer
 from .framing import Framer
-from .rules import Frame, Reading
+from .readings import IsProgress as IsProgress
+from .readings import Readings
 
 _READING_FEE = 200
 _LINE_FEE = 20
+_SHORTEST_IDLE = 1.0
+"""A shorter wait is not measured, since that would mean reading every frame."""
 
-Stamp = TypeVar("Stamp")
-IsProgress = Callable[[Frame], "bool | None"]
+Stamp = tuple[float, float]
+"""The time, and the stall clock's reading."""
+_Copied = TypeVar("_Copied")
 
 
-class Judge(Generic[Stamp]):
+def _copy(original: _Copied) -> _Copied:
+    """`copy.copy`, at a fifth of its cost."""
+    twin = object.__new__(type(original))
+    twin.__dict__.update(original.__dict__)
+    return twin
+
+
+class Judge:
+    """One thread feeds a `copy`, and then publishes it. A published judge never changes."""
+
     def __init__(
-        self, framer: Framer, last_frames: tuple[str, ...], is_progress: IsProgress | None
+        self, framer: Framer, answer: Answer, is_progress: IsProgress | None, *, is_pull: bool
     ) -> None:
         self.framer = framer
+        self.answer = answer
         self.first: Stamp | None = None
+        self.first_output: Stamp | None = None
         self.last: Stamp | None = None
         self.arriving: Stamp | None = None
         """When a large unfinished frame last grew. Once whole, it is judged like any other."""
-        self.complete = False
-        """Whether one of `last_frames` has come."""
-        self.ends_an_answer = False
-        """Whether the last progress ends an answer in any dialect."""
+        self.output_is_arriving = False
+        self.longest_idle = 0.0
+        self.holds_half_a_frame = False
         self.effort = 0
-        """Bytes that had to be cut into frames, plus fees for frames read and lines held."""
-        self._last_frames = last_frames
+        """Bytes that could not be skipped, plus fees for frames read and lines held."""
         self._is_progress = is_progress
-        self._marks: dict[str, object] = {}
-        self._readings: dict[bytes, Reading] = {}
+        self._is_pull = is_pull
+        self._idle_since = 0.0
+        self._newest: Stamp = (0.0, 0.0)
+
+    def copy(self) -> Judge:
+        twin = _copy(self)
+        twin.framer, twin.answer = _copy(self.framer), _copy(self.answer)
+        return twin
 
     def feed(self, stamps: Sequence[Stamp], chunks: list[bytes]) -> None:
+        readings, start = self._new_readings(), 0
+        while start < len(chunks):
+            limit = stamps[start][1] + _SHORTEST_IDLE
+            end = bisect_left(stamps, limit, start + 1, key=itemgetter(1))
+            self._feed_one_second(stamps[start:end], chunks[start:end], readings)
+            start = end
+        self.effort += _READING_FEE * len(readings)
+
+    def end(self) -> None:
+        """The body has ended, so what is held is either a whole frame or never will be."""
+        if self.holds_half_a_frame and (raw := self.framer.unterminated()) is not None:
+            self.holds_half_a_frame, self.arriving = False, None
+            self._judge([raw], lambda _: self._newest, self._new_readings(), may_skip=False)
+
+    def _new_readings(self) -> Readings:
+        return Readings(self.framer, self._is_progress, is_pull=self._is_pull)
+
+    def _feed_one_second(
+        self, stamps: Sequence[Stamp], chunks: list[bytes], readings: Readings
+    ) -> None:
         framer = self.framer
         text = framer.join(chunks)
-        block, after = framer.take(text)
-        self.effort += _LINE_FEE * text.count(b"\n", len(text) - after)
+        frames, after = framer.take(text)
+        self._newest = stamps[-1]
 
         def stamp_at(from_end: int) -> Stamp:
             index = len(chunks) - 1
@@ -55,88 +96,60 @@ class Judge(Generic[Stamp]):
                 index -= 1
             return stamps[index]
 
-        if block:
-            self._judge(block, lambda from_end: stamp_at(from_end + after))
-            self._readings.clear()
-        if framer.data_held <= rules.HEAD or rules.is_named_as_ping(framer.head()):
+        def stamp_of(number: int) -> Stamp:
+            return stamp_at(len(framer.separator.join(frames[number + 1 :])) + after)
+
+        if frames:
+            # The first frame may have begun before `text`.
+            has_choices = any(map(rules.may_have_later_choices, (text, frames[0])))
+            skipped = self._judge(frames, stamp_of, readings, may_skip=not has_choices)
+            self.effort += (len(text) - after) * (len(frames) - skipped) // len(frames)
+        self.effort += _LINE_FEE * text.count(b"\n", len(text) - after)
+
+        held = framer.data_held
+        self.holds_half_a_frame = held > 0
+        head = rules.read_head(framer.head()) if held > rules.HEAD else None
+        if head is None:
             self.arriving = None
         elif framer.grew_at is not None:
             self.arriving = stamp_at(framer.grew_at)
+            self._stop_waiting(self.arriving)
+        self.output_is_arriving = head is not None and self.answer.is_output(head)
 
-    def _judge(self, block: bytes, stamp_at: Callable[[int], Stamp]) -> None:
-        separator = self.framer.separator
-        if not self.complete:
-            self.complete = self._has_last_frame(block)
+    def _judge(
+        self,
+        frames: list[bytes],
+        stamp_of: Callable[[int], Stamp],
+        readings: Readings,
+        *,
+        may_skip: bool,
+    ) -> int:
+        """Returns how many frames it skipped."""
+        answer, last, start = self.answer, None, len(frames)
+        for number, reading in readings.of(frames, 0):
+            if answer.take(reading):
+                if last is None:
+                    stamp = stamp_of(number)
+                    self.first = self.first or stamp
+                    self._stop_waiting(stamp)
+                last = number
+                if answer.has_output:
+                    self.first_output = self.first_output or stamp_of(number)
+                if answer.can_skip:
+                    start = number + 1
+                    break
 
-        # On a healthy stream the newest frame settles it, and the block is never split.
-        start = block.rfind(separator, 0, -len(separator))
-        if start >= 0 and self.first is not None:
-            newest = block[start + len(separator) : -len(separator)]
-            if (reading := self._read(newest)).progress and not newest.endswith(b"\n"):
-                self._marks, self.ends_an_answer = dict(reading.marks), reading.is_last
-                self.last = stamp_at(0)
-                return
-        frames = block.split(separator)
-        self.effort += len(block)
+        newest_first = readings.of(frames, start, newest_first=True)
+        resume = (answer.skip_to(newest_first) if may_skip else None) or start
+        for number, reading in readings.of(frames, resume):
+            if answer.take(reading):
+                last = number
+        if last is not None:
+            self.last = stamp_of(last)
+            self._idle_since = self.last[1]
+        return resume - start
 
-        def stamp_of(index: int) -> Stamp:
-            return stamp_at(len(separator.join(frames[index + 1 :])))
-
-        if self.first is None:
-            first = next((raw for raw in dict.fromkeys(frames) if self._may_count(raw)), None)
-            if first is None:
-                return
-            self.first = stamp_of(frames.index(first))
-        index = self._index_of_last_progress(frames)
-        if index is not None:
-            self.ends_an_answer = self._read(frames[index]).is_last
-            self.last = stamp_of(index)
-
-    def _has_last_frame(self, block: bytes) -> bool:
-        for name in self._last_frames:
-            if (hint := name.encode()) in block:
-                self.effort += len(block)
-                suspects = (raw for raw in set(block.split(self.framer.separator)) if hint in raw)
-                if any(name in self._read(raw).names for raw in suspects):
-                    return True
-        return False
-
-    def _index_of_last_progress(self, frames: list[bytes]) -> int | None:
-        found = None
-        has_marks = False
-        for raw in dict.fromkeys(reversed(frames)):  # A flood of one ping is read once.
-            reading = self._read(raw)
-            if reading.progress:
-                found = len(frames) - 1 - frames[::-1].index(raw)
-                self._marks = dict(reading.marks)
-                break
-            has_marks = has_marks or bool(reading.marks)
-        if has_marks:
-            for index in range(0 if found is None else found + 1, len(frames)):
-                marks = self._readings[frames[index]].marks
-                if marks and not marks.items() <= self._marks.items():
-                    self._marks |= marks
-                    found = index
-        return found
-
-    def _may_count(self, raw: bytes) -> bool:
-        reading = self._read(raw)
-        return reading.progress or bool(reading.marks)
-
-    def _read(self, raw: bytes) -> Reading:
-        reading = self._readings.get(raw)
-        if reading is None:
-            self.effort += _READING_FEE
-            frame = self.framer.parse(raw)
-            reading = self._readings[raw] = rules.KEEP_ALIVE if frame is None else self._ask(frame)
-        return reading
-
-    def _ask(self, frame: Frame) -> Reading:
-        reading = rules.read(frame)
-        if self._is_progress is None or len(frame.data) > rules.FRAME_LIMIT:
-            return reading
-        try:
-            answer = self._is_progress(frame)
-            return reading if answer is None else reading._replace(progress=bool(answer), marks={})
-        except Exception:  # Not logged: its message may quote the frame.
-            return reading._replace(progress=True)
+    def _stop_waiting(self, stamp: Stamp) -> None:
+        idle, self._idle_since = stamp[1] - self._idle_since, stamp[1]
+        if self.first_output and idle >= _SHORTEST_IDLE:
+            self.longest_idle = max(self.longest_idle, idle)
