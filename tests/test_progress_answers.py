@@ -286,6 +286,11 @@ def test_only_an_empty_block_of_text_or_reasoning_is_an_opening_frame(field, blo
     assert bool(meter.first_output) is is_output
 
 
+def test_a_final_frame_cut_after_its_name_is_not_the_last():
+    frame = speaker(RESPONSES).last("a")
+    assert watch(frame[: frame.index(b'"sequence')], path=RESPONSES, end=True).truncated
+
+
 def test_a_blocked_prompt_is_a_finish_and_a_failed_response_an_error():
     blocked = data({"promptFeedback": {"blockReason": "SAFETY"}})
     assert flags(watch(blocked, path=GEMINI, end=True)) == {"finished"}

@@ -15,6 +15,7 @@ from abc import ABC, abstractmethod
 from .rules import DONE, FRAME_LIMIT, HEAD, Frame
 
 _FIELD = re.compile(rb"^(data|event)(?:: ?(.*))?$", re.MULTILINE)
+_USUAL_FRAME = re.compile(rb"(?:event: ([!-~]{1,256})\n)?data: (.*)")
 _LAST_DATA, _LAST_EVENT = (
     re.compile(rb"(?s:.*)\n%b(?:: ?(.*))?$" % name, re.MULTILINE) for name in (b"data", b"event")
 )
@@ -185,6 +186,8 @@ class ServerSentEvents(_Separated):
                 self._data_size += len(kept) + 1
 
     def parse(self, raw: bytes) -> Frame | None:
+        if usual := _USUAL_FRAME.fullmatch(raw):
+            return Frame(usual[1].decode() if usual[1] else None, usual[2])
         event, data = b"", []
         for name, value in _FIELD.findall(raw):
             if name == b"data":

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from operator import itemgetter
 from typing import TypeVar
 
@@ -88,13 +89,10 @@ class Judge:
         text = framer.join(chunks)
         frames, after = framer.take(text)
         self._newest = stamps[-1]
+        ends = list(accumulate(map(len, chunks)))
 
         def stamp_at(from_end: int) -> Stamp:
-            index = len(chunks) - 1
-            while index and from_end >= len(chunks[index]):
-                from_end -= len(chunks[index])
-                index -= 1
-            return stamps[index]
+            return stamps[bisect_left(ends, len(text) - from_end)]
 
         def stamp_of(number: int) -> Stamp:
             return stamp_at(len(framer.separator.join(frames[number + 1 :])) + after)

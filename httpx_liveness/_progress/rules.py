@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .dialects import BEDROCK, CHAT, GEMINI, OLLAMA, Dialect, Part, frame_named
+from .dialects import BEDROCK, CHAT, DIALECTS, GEMINI, OLLAMA, Dialect, Part, frame_named
 
 FRAME_LIMIT = 256 * 1024
 """A frame with more data is not kept whole, and is judged by its name alone."""
@@ -50,9 +50,11 @@ _BEDROCK_END = "amazon-bedrock-invocationMetrics"  # Added to the last frame of 
 _MOST_CHOICES = 256
 
 _UNNESTED_NAME = re.compile(rb'[{,]\s*"(?:%b)"\s*:\s*"([^"]*)"' % "|".join(_NAME_FIELDS).encode())
+_TYPE_FIRST = re.compile(rb'\{"type": ?"([\w.-]+)"')
 _UNNESTED_START = re.compile(rb"\s*\{[^{\[]*")
 # An index above 0 that is not plainly a tool call's. It starts at the rare letter, for speed.
 _LATER_INDEX = re.compile(rb'x" *: *[1-9](?<!_calls":\[\{"index":.)(?<!_calls": \[\{"index": .)')
+_decode = json.JSONDecoder().decode
 
 Document = dict[str, Any]
 Leaves = list[tuple[str, object]]
@@ -90,15 +92,23 @@ class Reading(NamedTuple):
 
 
 _DONE = Reading(True, Part.DONE)
+_BY_TYPE_ALONE = {
+    name.encode(): Reading(True, part, dialect)
+    for dialect in DIALECTS
+    for part in (Part.OPENING, Part.CLOSING, Part.LAST, Part.BARE_LAST)
+    for name in dialect.frames.get(part, ())
+    if dialect is not BEDROCK
+}
+"""Every call has a few of these, and they are its largest frames. So they are not parsed."""
 
 
 def may_have_later_choices(text: bytes) -> bool:
     """A test of unparsed text, which holds for any text that contains a frame that it holds for."""
-    return bool(_LATER_INDEX.search(text)) and (b'"choices"' in text or b'"candidates"' in text)
+    return (b'"choices"' in text or b'"candidates"' in text) and bool(_LATER_INDEX.search(text))
 
 
 def _is_ping(names: list[str]) -> bool:
-    return any(name.rpartition(".")[2].strip().lower() in _PINGS for name in names)
+    return not _PINGS.isdisjoint([name.rpartition(".")[2].strip().lower() for name in names])
 
 
 def read_head(frame: Frame) -> Reading | None:
@@ -118,26 +128,31 @@ def read(frame: Frame) -> Reading | None:
     if not frame.data or (not data and frame.event is None):
         return None
     names = [frame.event] if frame.event else []
+    if names and _is_ping(names):
+        return None
     if data == DONE:
-        return None if _is_ping(names) else _DONE
+        return _DONE
+    if (start := _TYPE_FIRST.match(data)) and (reading := _BY_TYPE_ALONE.get(start[1])):
+        return reading
     try:
-        document = json.loads(data.decode(errors="replace"))
+        document = _decode(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         document = None
     if type(document) is not dict:
-        return None if _is_ping(names) else _read_by_name(names, {}) or Reading(True)
-    # The data's own name comes first: some gateways' event names are off by one frame.
-    names[:0] = [name for name in map(document.get, _NAME_FIELDS) if type(name) is str]
-    if not document or (names and _is_ping(names)):
-        return None
-    reading = _read_document(names, document)
+        return _read_by_name(names, {}) or Reading(True)
+    own = [name for name in map(document.get, _NAME_FIELDS) if type(name) is str]
+    if own and own != names:
+        names = own + names  # Its own come first: some gateways' event names are off by one frame.
+        if _is_ping(own):
+            return None
+    reading = _read_document(names, document) if document else None
     if _BEDROCK_END in document:
         return (reading or Reading(True))._replace(progress=True, part=Part.LAST, text=None)
     return reading
 
 
 def _read_document(names: list[str], document: Document) -> Reading | None:
-    if _is_something(document.get("error")):
+    if "error" in document and _is_something(document["error"]):
         named = _read_by_name(names, {})
         is_last = named is not None and named.part in (Part.LAST, Part.FAILURE)
         return Reading(True, Part.FAILURE if is_last else Part.ERROR)
@@ -226,9 +241,9 @@ def _read_choices(dialect: Dialect, document: Document) -> Reading | None:
         if (reason := choice.get(dialect.reason)) and reason not in _NO_REASON:
             finished |= bit
 
-    progress = bool(written or finished)
-    rest = [(key, document[key]) for key in _USAGE if key in document]
-    progress |= bool(_beside_envelope(rest if progress else _payload(document, ("delta",)), marks))
+    progress = bool(written or finished or _beside_envelope(_payload(document, ("delta",)), marks))
+    if (written or finished) and not _USAGE.isdisjoint(document):
+        _beside_envelope([(key, document[key]) for key in _USAGE if key in document], marks)
     if dialect is GEMINI:
         marks.pop("role", None)
     if not progress and not marks:
@@ -264,7 +279,7 @@ def _beside_envelope(pending: Leaves, marks: Marks) -> Leaves:
     leaves: Leaves = []
     while pending:
         key, value = pending.pop()
-        if key in _ENVELOPE or not (value or _is_something(value)):
+        if key in _ENVELOPE or not (value or type(value) in (int, float)):
             continue
         if key in _USAGE or key == "role":
             if mark := value if type(value) is str else tuple(_flat(value)):
