@@ -11,6 +11,8 @@ from .rules import Reading
 _BARE = (Part.BARE_LAST, Part.DONE)
 _LAST = (Part.LAST, Part.FAILURE, *_BARE)
 _NOT_OUTPUT = (Part.OPENING, Part.ROLE, Part.REMARK, *_BARE)
+_END_NOTHING = (Part.CONTENT, Part.OPENING, Part.ROLE, Part.REMARK, Part.CLOSING)
+_ERRORS = (Part.ERROR, Part.FAILURE)
 UNKNOWN_LIMIT = 64
 """After this many unknown frames and no other, a body has no known shape. Looking on for one
 would mean reading every frame."""
@@ -50,7 +52,7 @@ class Answer:
             self.at_last_frame = reading.part in _LAST or reading.is_reply
             if not self.has_output and self.is_output(reading):
                 self.has_output = True
-                self.opens_with_error = reading.part in (Part.ERROR, Part.FAILURE)
+                self.opens_with_error = reading.part in _ERRORS
         if self._unknown_left:
             self._follow(reading, is_progress)
         elif is_progress and self._proposed:
@@ -87,7 +89,7 @@ class Answer:
         self._choices |= reading.seen
         self._finished_choices = self._finished_choices & ~reading.written | reading.finished
 
-        if part is Part.CONTENT:
+        if part in _END_NOTHING:
             return
         if part is Part.FINISH:
             if self._finished_choices == self._choices:

@@ -194,17 +194,17 @@ def _read_by_name(names: list[str], document: Document) -> Reading | None:
     if named is None or ("metadata" in names and "usage" not in document):  # Too common a name.
         return None
     dialect, part = named
-    if part is Part.STATUS:
-        return Reading(False, Part.OPENING, dialect, {"status": True})
-    if part is Part.BLOCK and _starts_empty_block(document):
-        return Reading(True, Part.OPENING, dialect)
     if part is Part.CONTENT and ("delta" in document or "text" in document):
         marks: Marks = {}
         if leaves := _beside_envelope(_payload(document, ("delta", "text")), marks):
             return Reading(True, part, dialect, marks, _text(leaves), seen=1, written=1)
         return Reading(False, Part.REMARK, dialect, marks)
+    if part is Part.BLOCK and _starts_empty_block(document):
+        return Reading(True, Part.OPENING, dialect)
     if part is Part.CONTENT or part is Part.BLOCK:
         return Reading(True, Part.CONTENT, dialect, seen=1, written=1)
+    if part is Part.STATUS:
+        return Reading(False, Part.OPENING, dialect, {"status": True})
     if part is Part.FINISH and dialect.reason:
         marks = {}
         leaves = _beside_envelope(_payload(document, ("delta",)), marks)
