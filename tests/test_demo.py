@@ -14,7 +14,9 @@ def test_the_demo_shows_what_happened():
         ("ReadTimeout", "StreamStalled"),
         *[("STILL HUNG", "StreamStalled")] * 3,
         ("STILL HUNG", "CallDeadlineExceeded"),
-        ("STILL HUNG", "StreamStalled"),
+        *[("STILL HUNG", "StreamStalled")] * 2,
+        ("HALF AN ANSWER", "StreamTruncated"),
+        ("ReadTimeout", "whole answer"),
         ("whole answer", "whole answer"),
     ]
     story = r"call_waiting.*probe_finished.*ProviderUnreachable.*call_reconnected.*whole answer"

@@ -24,7 +24,15 @@ _FAULTS = {
     "empty deltas": "empty_deltas",
     "endless token drip": "endless_drip",
     "padded JSON": "padded_json",
+    "looping model": "looping",
+    "truncated answer": "truncated",
+    "slow start": "slow_start",
     "slow but healthy": "slow",
+}
+_MORE_SETTINGS: dict[str, dict[str, Any]] = {
+    "looping": {"repeat_limit": 50},
+    "truncated": {"require_complete": True},
+    "slow_start": {"first_progress_timeout": _CEILING},
 }
 _STORIES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "A heartbeat says what a waiting call is doing": (
@@ -50,7 +58,7 @@ def _call(behaviours: list[str], transport: httpx.HTTPTransport, timeout: float 
         try:
             url = f"{provider.url}/v1/chat/completions"
             body = client.post(url, json={"model": "demo", "stream": True}).text
-            result = "whole answer" if _answer(body) == ANSWER else "wrong answer"
+            result = "whole answer" if _answer(body) == ANSWER else "HALF AN ANSWER"
         except httpx.HTTPError as error:
             gave_up = provider.stopped.is_set() and not isinstance(error, LivenessError)
             result = "STILL HUNG" if gave_up else type(error).__name__
@@ -81,11 +89,15 @@ def run() -> int:
     print(f"Each provider misbehaves for {_PATIENCE:g} s, and then hangs up.\n", flush=True)
     direct: dict[str, Any] = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
     limits: dict[str, Any] = {"stall_timeout": _LIMIT, "max_call_seconds": _CEILING}
+
+    def guard(behaviour: str) -> LivenessTransport:
+        return LivenessTransport(**direct, **limits, **_MORE_SETTINGS.get(behaviour, {}))
+
     with ThreadPoolExecutor(2 * len(_FAULTS) + len(_STORIES)) as pool:
         rows = {
             title: (
                 pool.submit(_call, [name], httpx.HTTPTransport(**direct), _LIMIT),
-                pool.submit(_call, [name], LivenessTransport(**direct, **limits), None),
+                pool.submit(_call, [name], guard(name), None),
             )
             for title, name in _FAULTS.items()
         }
@@ -94,11 +106,13 @@ def run() -> int:
             for title, (behaviours, arguments) in _STORIES.items()
         }
         guarded = f"stall_timeout={_LIMIT:g}, max_call_seconds={_CEILING:g}"
-        print(f"{'':20}{'stock httpx':26}httpx_liveness")
-        print(f"{'provider':20}{f'timeout={_LIMIT:g}':26}{guarded}")
-        print(f"{'-' * 18}  {'-' * 24}  {'-' * len(guarded)}")
+        print(f"{'':20}{'stock httpx':29}httpx_liveness")
+        print(f"{'provider':20}{f'timeout={_LIMIT:g}':29}{guarded}")
+        print(f"{'-' * 18}  {'-' * 27}  {'-' * len(guarded)}")
         for title, (stock, ours) in rows.items():
-            print(f"{title:20}{stock.result():26}{ours.result()}")
+            more = _MORE_SETTINGS.get(_FAULTS[title], {})
+            notes = "".join(f", with {name}={value}" for name, value in more.items())
+            print(f"{title:20}{stock.result():29}{ours.result()}{notes}")
         for title, story in stories.items():
             print(f"\n{title}:", *story.result(), sep="\n  ")
     return 0
