@@ -25,7 +25,10 @@ def only_loopback(monkeypatch):
 
 @pytest.fixture
 def recipe(monkeypatch):
-    """Runs a block of docs/sdks.md, with our transports, or with stock ones in their place."""
+    """Runs a block of docs/sdks.md, with our transports, or with stock ones in their place.
+
+    `without` is a piece of the block to leave out.
+    """
     classes = {
         (library, is_async, is_stock): transport_class(library, is_async, is_stock)
         for library in ("httpx", "httpx2")
@@ -33,8 +36,8 @@ def recipe(monkeypatch):
         for is_stock in (False, True)
     }
 
-    def run(heading, url, is_stock=False, **settings):
-        for name in ("OPENAI", "ANTHROPIC", "GROQ", "GEMINI"):
+    def run(heading, url, is_stock=False, without="", **settings):
+        for name in ("OPENAI", "ANTHROPIC", "GROQ", "TOGETHER", "MISTRAL", "GEMINI"):
             monkeypatch.setenv(f"{name}_API_KEY", f"key for {url} {is_stock}")
         for name in (
             "ANTHROPIC_BASE_URL",
@@ -43,18 +46,22 @@ def recipe(monkeypatch):
             "GOOGLE_GEMINI_BASE_URL",
         ):
             monkeypatch.setenv(name, url)
-        monkeypatch.setenv("OPENAI_BASE_URL", url + "/v1")
-        made = []
+        for name in ("OPENAI_BASE_URL", "TOGETHER_BASE_URL"):
+            monkeypatch.setenv(name, url + "/v1")
+        made, arguments = [], []
         for library, module in (("httpx", httpx_liveness), ("httpx2", httpx_liveness.httpx2)):
             for is_async, name in enumerate(("LivenessTransport", "AsyncLivenessTransport")):
 
-                def make(kind=classes[library, is_async, is_stock]):
-                    made.append(kind(verify=False, **({} if is_stock else settings)))
+                def make(kind=classes[library, is_async, is_stock], **own):
+                    made.append(kind(verify=False, **({} if is_stock else own | settings)))
+                    arguments.append(own)
                     return made[-1]
 
                 monkeypatch.setattr(module, name, make)
-        names = {"transports": made}
-        exec(dict(examples("docs/sdks.md"))[heading], names)
+        names = {"transports": made, "transport_arguments": arguments, "url": url}
+        code = dict(examples("docs/sdks.md"))[heading]
+        assert without in code
+        exec(code.replace(without, ""), names)
         return names
 
     return run
