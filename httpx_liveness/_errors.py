@@ -58,6 +58,16 @@ class ProviderUnreachable(LivenessError):
     _stock_name = "ReadError"
 
 
+class StreamTruncated(LivenessError):
+    """A model's stream ended cleanly halfway, under `require_complete`.
+
+    Also a `RemoteProtocolError`.
+    """
+
+    outcome = "truncated"
+    _stock_name = "RemoteProtocolError"
+
+
 class CircuitOpen(LivenessError):
     """The request was not sent, because the calls before it stalled. Also a `ConnectError`."""
 
