@@ -117,6 +117,24 @@ def test_a_scope_stops_the_next_attempt_during_the_back_off(sdk, provide):
     assert len(provider.requests) == 1
 
 
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize(("ceiling", "sent"), [(500, 1), (700, 2)])
+def test_the_ceiling_spans_a_long_retry_after(ceiling, sent, is_async, serve, monkeypatch):
+    handle = in_turn(sends(status=429, headers={"Retry-After": "600"}), sends(status=400))
+    client = SDK("anthropic", is_async, serve(handle).url, max_call_seconds=ceiling)
+    real = _clock.with_sleep
+
+    def skip_the_wait(*args, **kwargs):
+        wait = type(client.client)._calculate_retry_timeout(client.client, *args, **kwargs)
+        monkeypatch.setattr(_clock, "with_sleep", lambda: real() + wait)
+        return 0.0
+
+    client.client._calculate_retry_timeout = skip_the_wait
+    with pytest.raises(anthropic.APITimeoutError if sent == 1 else anthropic.BadRequestError):
+        client.ask()
+    assert len(handle.seen) == sent
+
+
 def count(n):
     return {"X-Stainless-Retry-Count": str(n)}
 

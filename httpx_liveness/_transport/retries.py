@@ -65,6 +65,8 @@ class Chain:
 
 
 def _is_stale(last: Call, now: float) -> bool:
+    if (last.status_code or 0) >= 400:  # anthropic waits for as long as `Retry-After` says.
+        return False
     return last.ending is not None and now - last.ending.at_with_sleep > _WINDOW
 
 
