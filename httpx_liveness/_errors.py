@@ -98,6 +98,11 @@ def _bound_class(outcome: Outcome, library: str) -> type[LivenessError]:
     return type(kind.__name__, (kind, stock), members)
 
 
+def error_class(outcome: Outcome, library: str) -> type[LivenessError] | None:
+    """What is raised for an outcome. None if that is no error of ours."""
+    return _bound_class(outcome, library) if outcome in _BY_OUTCOME else None
+
+
 def make_error(outcome: Outcome, library: str, message: str, call: CallStatus) -> LivenessError:
     error = _bound_class(outcome, library)(message)
     error.call = call

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from .._process import reset_after_fork
 from .._supervision.call import Call
+from . import resends
 
 if TYPE_CHECKING:
     import httpx
@@ -24,14 +25,16 @@ _SAMPLE = 64 * 1024
 class Chain:
     """The calls that are one call to the program. Only its thread or task extends it."""
 
-    def __init__(self, request: httpx.Request, identity: object, retry_count: int) -> None:
+    def __init__(
+        self, request: httpx.Request, identity: object, retry_count: int, sent_before: int
+    ) -> None:
         self.attempt = 1
         """The number of the newest call's first attempt."""
         self.last: Call | None = None
         self._identity = identity
         """Of the first request, before any redirect."""
         self._retry_count = retry_count
-        self._note(request)
+        self._note(request, sent_before)
 
     def add(self, call: Call) -> None:
         self.last = call
@@ -43,18 +46,24 @@ class Chain:
         last = self.last
         if last is None or _is_stale(last, now):
             return False
-        step = retry_count - self._retry_count
-        if step == 1 and _identity(request, body) == self._identity:
+        step, sent_before = retry_count - self._retry_count, self.times_sent(request)
+        is_retry = step == 1 and _identity(request, body) == self._identity
+        if is_retry or (sent_before and resends.is_due(request, last, sent_before - 1)):
             self.attempt = last.number + 1
         elif step == 0 and last.status_code in _REDIRECTS and self._is_next_hop(request):
             self.attempt = last.number
         else:
             return False
         self._retry_count = retry_count
-        self._note(request)
+        self._note(request, sent_before)
         return True
 
-    def _note(self, request: httpx.Request) -> None:
+    def times_sent(self, request: httpx.Request) -> int:
+        """How often in a row this very object has been sent, in this chain and those before it."""
+        return self._times_sent if request is self._request() else 0
+
+    def _note(self, request: httpx.Request, sent_before: int) -> None:
+        self._times_sent = sent_before + 1
         self._request = weakref.ref(request)
         self._timeouts = request.extensions.get("timeout")
 
@@ -102,5 +111,6 @@ class Chains:
         chain = self._by_sender.get(sender)
         if chain is None or not chain.extend(request, body, retry_count, now):
             identity = None if count is None else _identity(request, body)
-            chain = self._by_sender[sender] = Chain(request, identity, retry_count)
+            sent_before = chain.times_sent(request) if chain else 0
+            chain = self._by_sender[sender] = Chain(request, identity, retry_count, sent_before)
         return chain
