@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from opentelemetry import metrics
@@ -18,6 +19,16 @@ _METHODS = frozenset(
     {"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "QUERY", "TRACE"}
 )
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 300, 600, 1200, 1800)
+
+
+@dataclass
+class _Recorded:
+    """What the metrics already hold of a call in flight. Each of its events repeats the facts."""
+
+    attributes: _Attributes
+    waiting: bool = False
+    first_progress: bool = False
+    first_output: bool = False
 
 
 class MetricsHook:
@@ -43,30 +54,37 @@ class MetricsHook:
             "From the start of a call to its first progress.",
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
-        self._in_flight: dict[str, _Attributes] = {}
-        self._waiting_ids: set[str] = set()
-        self._timed_ids: set[str] = set()
+        self._first_output = meter.create_histogram(
+            "httpx_liveness.time_to_first_output",
+            "s",
+            "From the start of a call to its first output, which an opening frame is not.",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self._in_flight: dict[str, _Recorded] = {}
         self._servers: set[object] = set()
         self._models: set[object] = set()
 
     def __call__(self, event: Event) -> None:
-        call, call_id = event.call, event.call.call_id
-        attributes = self._in_flight.get(call_id)
-        if attributes is None:  # Not only at `call_started`, which a full queue may have dropped.
-            attributes = self._in_flight[call_id] = self._attributes(call)
-            self._active.add(1, attributes)
-        if event.first_progress_seconds is not None and call_id not in self._timed_ids:
-            self._timed_ids.add(call_id)
+        call = event.call
+        recorded = self._in_flight.get(call.call_id)
+        if recorded is None:  # Not only at `call_started`, which a full queue may have dropped.
+            recorded = self._in_flight[call.call_id] = _Recorded(self._attributes(call))
+            self._active.add(1, recorded.attributes)
+        attributes = recorded.attributes
+        if event.first_progress_seconds is not None and not recorded.first_progress:
+            recorded.first_progress = True
             self._first_progress.record(event.first_progress_seconds, attributes)
-        if event.type == "call_waiting" and call_id not in self._waiting_ids:
-            self._waiting_ids.add(call_id)
+        if call.first_output_seconds is not None and not recorded.first_output:
+            recorded.first_output = True
+            self._first_output.record(call.first_output_seconds, attributes)
+        if event.type == "call_waiting" and not recorded.waiting:
+            recorded.waiting = True
             self._waiting.add(1, attributes)
-        elif event.type in ("call_progressing", "call_finished") and call_id in self._waiting_ids:
-            self._waiting_ids.remove(call_id)
+        elif event.type in ("call_progressing", "call_finished") and recorded.waiting:
+            recorded.waiting = False
             self._waiting.add(-1, attributes)
         if event.type == "call_finished":
-            del self._in_flight[call_id]
-            self._timed_ids.discard(call_id)
+            del self._in_flight[call.call_id]
             self._active.add(-1, attributes)
             self._calls.add(1, {**attributes, **_result(call)})
 

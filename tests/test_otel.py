@@ -4,6 +4,7 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from support.clients import eventually
+from support.ledgers import event
 
 from httpx_liveness import StreamStalled
 from httpx_liveness.otel import MetricsHook
@@ -44,6 +45,17 @@ def test_calls_by_outcome_and_time_to_first_progress(reader, provide, connect):
     [first_progress] = points(reader, "time_to_first_progress")
     assert (dict(first_progress.attributes), first_progress.count) == (common, 2)
     assert "SECRET" not in reader.get_metrics_data().to_json()
+
+
+def test_time_to_first_output_is_recorded_once_for_a_call_that_had_any(reader):
+    reader.hook(event("a", "call_waiting"))
+    reader.hook(event("a", "call_progressing", first_output_seconds=7.0))
+    reader.hook(event("a", "call_finished", first_output_seconds=7.0))
+    reader.hook(event("b", "call_finished", state="truncated"))
+    [first_output] = points(reader, "time_to_first_output")
+    assert (first_output.count, first_output.sum) == (1, 7)
+    errors = [point.attributes.get("error.type") for point in points(reader, "calls")]
+    assert errors == [None, "truncated"]
 
 
 def test_calls_in_flight_and_waiting(reader, provide, make_client):

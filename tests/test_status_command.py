@@ -9,21 +9,11 @@ import time
 import pytest
 from support.checks import ROOT, python
 from support.clients import eventually
+from support.ledgers import RELEASED, line
 
 from httpx_liveness import CallStatus
 from httpx_liveness._commands import status
 from httpx_liveness._reporting import ledger_reader
-
-RELEASED = ROOT / "tests/data/ledger-v1.jsonl"
-TEMPLATE = json.loads(RELEASED.read_text().splitlines()[0])
-
-
-def line(call_id, ago, elapsed=0.0, kind="call_waiting", **call):
-    call = {**TEMPLATE["call"], "call_id": call_id, "elapsed_seconds": elapsed, **call}
-    if kind == "call_finished":
-        call |= {"active": False, "state": "completed"}
-    record = {"type": kind, "time": time.time() - ago, "heartbeat_interval": 120, "call": call}
-    return json.dumps(TEMPLATE | record).encode() + b"\n"
 
 
 @pytest.fixture
@@ -112,11 +102,20 @@ def test_the_released_format_opens_whole(show):
     content = RELEASED.read_bytes()
     lines = [json.loads(text) for text in content.splitlines()]
     assert all(ledger_reader._entry(ledger_reader._record(text)) for text in content.splitlines())
-    assert (
-        show(content, label="healthy")
-        == [r for r in lines if r["call"]["label"] == "healthy"][-1]["call"]
-    )
+    written = [r for r in lines if r["call"]["label"] == "healthy"][-1]["call"]
+    assert show(content, label="healthy") == dataclasses.asdict(CallStatus(**written))
     assert [call["label"] for call in show(content, every=True)] == ["killed"]
+
+
+def test_the_fields_of_an_answer_are_read_when_present(show):
+    fields = {"first_output_seconds": 12.5, "longest_idle_seconds": 75, "request_id": "req_1"}
+    content = line("a", 1, 90, "call_finished", state="truncated", **fields)
+    assert show(content).items() >= {"state": "truncated", **fields}.items()
+    text = show(content, as_json=False)
+    assert text.startswith("TRUNCATED     after 1m 30s")
+    assert "first output after 12s, longest pause 1m 15s" in text
+    assert "output" not in show(line("a", 1), as_json=False)
+    assert show(line("a", 1, first_output_seconds="soon")) == 1
 
 
 def test_control_characters_stay_text(show):

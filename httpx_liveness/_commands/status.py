@@ -49,6 +49,10 @@ def _activity(entry: Entry, call: CallStatus) -> str:
     parts = [_PHASES.get(call.phase, f"HTTP {call.status_code}, {call.bytes_received:,} bytes")]
     if call.attempt > 1:
         parts.append(f"attempt {call.attempt}")
+    if call.first_output_seconds is not None:
+        parts.append(f"first output after {_duration(call.first_output_seconds)}")
+    if (call.longest_idle_seconds or 0) >= 1:  # It is only known to within a second.
+        parts.append(f"longest pause {_duration(call.longest_idle_seconds or 0)}")
     if call.active:
         parts.append(f"{_duration(call.elapsed_seconds)} in all")
         if call.bytes_received and entry.call.silent_seconds + 1 < entry.call.idle_seconds:

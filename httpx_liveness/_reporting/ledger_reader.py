@@ -25,7 +25,11 @@ _DEFAULT_HEARTBEAT = 120.0
 _LINE_START = re.compile(rb'\{\s*"v"\s*:')
 _PLAIN_LABEL = re.compile(r"[\w .:-]*", re.ASCII)  # No JSON writer escapes these.
 _TIMES = ("elapsed_seconds", "idle_seconds", "silent_seconds")
-_NULLABLE = {"label": str, "model": str, "status_code": int, "next_probe_seconds": float}
+_NULLABLE = {
+    **dict.fromkeys(("label", "model", "request_id"), str),
+    **dict.fromkeys(("next_probe_seconds", "first_output_seconds", "longest_idle_seconds"), float),
+    "status_code": int,
+}
 _FIELDS = {
     **_NULLABLE,
     **dict.fromkeys(("call_id", "endpoint", "method", "state", "phase"), str),
