@@ -14,6 +14,7 @@ from ._errors import (
     LivenessError,
     ProviderUnreachable,
     StreamStalled,
+    StreamTruncated,
     find_error,
 )
 from ._network.keepalive import TCPKeepalive
@@ -39,6 +40,7 @@ __all__ = [
     "Scope",
     "Settings",
     "StreamStalled",
+    "StreamTruncated",
     "TCPKeepalive",
     "find_error",
     "scope",

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 import ipaddress
-from collections.abc import Callable
 from math import inf
-from typing import Any
 
 from ._settings import Layer
 
@@ -37,24 +35,6 @@ def is_local(host: str) -> bool:
 class Limits:
     """Only the call's owner changes them, once, when the headers arrive."""
 
-    __slots__ = (
-        "_explicit",
-        "_is_subscription",
-        "breaker_cooldown",
-        "breaker_threshold",
-        "ceiling",
-        "connect",
-        "drain",
-        "first_progress",
-        "heartbeat_interval",
-        "label",
-        "probe_failures",
-        "probe_interval",
-        "probe_timeout",
-        "reconnects",
-        "stall",
-    )
-
     def __init__(
         self,
         explicit: Layer,
@@ -62,18 +42,23 @@ class Limits:
         local: bool = False,
         wants_stream: bool = True,
         is_subscription: bool = False,
-        client_connect: bool = False,
+        is_resumed: bool = False,
         is_replayable: bool = True,
+        client_connect: bool = False,
+        client_read: float | None = None,
     ) -> None:
-        """`is_subscription` covers downloads too. `client_connect` says that the client brings a
-        connect timeout that somebody chose."""
-        get: Callable[..., Any] = explicit.get
+        """`is_subscription` covers downloads too. The last two tell of timeouts that the client
+        brings and that somebody chose."""
+        get = explicit.get
         self._explicit = explicit
         self._is_subscription = is_subscription
         self.stall: float = get("stall_timeout", 1800.0 if local else 600.0)
-        self.first_progress: float = get("first_progress_timeout", self.stall)
+        self.first_progress: float = get("first_progress_timeout") or self.stall
+        self.first_output: float = get("first_output_timeout", inf)
         self.connect: float = get("connect_timeout", inf if client_connect else 30.0)
         self.drain: float = get("drain_timeout", 2.0)
+        self.repeat_limit: float = get("repeat_limit", 256)
+        self.require_complete: bool = get("require_complete", False)
         self.reconnects: float = get("reconnects", 0) if is_replayable else 0
         self.breaker_threshold: float = get("breaker_threshold", inf)
         self.breaker_cooldown: float = get("breaker_cooldown", 60.0)
@@ -82,24 +67,38 @@ class Limits:
         self.probe_failures: float = get("probe_failures", 3)
         self.heartbeat_interval: float = get("heartbeat_interval", 120.0)
         self.label: str | None = get("label")
-        self.ceiling: float = get("max_call_seconds") or (inf if local else self._default_ceiling())
+        # Background jobs, whose streams are the ones that get resumed, run for hours.
+        self.ceiling: float = get("max_call_seconds") or (
+            inf if local or is_resumed else self._default_ceiling(client_read)
+        )
         if not wants_stream and self.ceiling < inf:
             # A live gateway may be silent until a long completion is done.
             self.first_progress = self._explicit_first_progress(inf)
 
-    def _default_ceiling(self) -> float:
-        """Long enough never to pre-empt a stall limit."""
-        longest = max(_finite(self.stall), _finite(self.first_progress))
+    def _default_ceiling(self, client_read: float | None) -> float:
+        """Long enough never to pre-empt a limit on waiting."""
+        waits = (self.stall, self.first_progress, self.first_output, client_read or 0.0)
+        longest = max(map(_finite, waits))
         return max(1800.0, longest + _finite(self._explicit.get("connect_timeout", 30.0)))
 
     def _explicit_first_progress(self, default: float) -> float:
         stall: float = self._explicit.get("stall_timeout", default)
         return float(self._explicit.get("first_progress_timeout", stall))
 
-    @property
-    def first_progress_setting(self) -> str:
+    def before_output(self, *, has_progressed: bool) -> tuple[str, float]:
+        """The stall limit for a call that has been sent and has had no output, and its setting.
+
+        An opening frame comes at once, and says nothing of how long the model will think.
+        """
         name = "first_progress_timeout"
-        return name if name in self._explicit else "stall_timeout"
+        if name in self._explicit and (not has_progressed or self.first_progress > self.stall):
+            return name, self.first_progress
+        return "stall_timeout", self.stall if has_progressed else self.first_progress
+
+    @property
+    def share_until_heartbeat(self) -> float:
+        """How much of a stall limit may pass without a `call_waiting`."""
+        return 1.0 if "heartbeat_interval" in self._explicit else 0.5
 
     def headers_arrived(self, *, announce_sse: bool) -> None:
         """A download or a subscription is not a model call: lift its defaults."""

@@ -23,9 +23,12 @@ class Settings(TypedDict, total=False):
 
     stall_timeout: float | None
     first_progress_timeout: float | None
+    first_output_timeout: float | None
     max_call_seconds: float | None
     connect_timeout: float | None
     drain_timeout: float | None
+    repeat_limit: int | None
+    require_complete: bool | None
     reconnects: int | None
     breaker_threshold: int | None
     breaker_cooldown: float | None
@@ -37,13 +40,22 @@ class Settings(TypedDict, total=False):
 
 
 _NAMES = tuple(Settings.__annotations__)
-_COUNTS = ("reconnects", "breaker_threshold", "probe_failures")
+_SWITCHES = ("require_complete",)
+_SWITCH_WORDS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
+_COUNTS = ("repeat_limit", "reconnects", "breaker_threshold", "probe_failures")
 
 
 def _checked(name: str, value: object, where: str) -> float | str:
     if name == "label":
         if not isinstance(value, str):
             raise TypeError(f"{where} must be a string, not {type(value).__name__}")
+        return value
+    if name in _SWITCHES:
+        if not isinstance(value, bool):
+            raise TypeError(f"{where} must be True or False, not {type(value).__name__}")
         return value
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{where} must be a number, not {type(value).__name__}")
@@ -82,6 +94,22 @@ def describe(layer: Layer) -> str:
 _warned: set[tuple[str, str]] = set()
 
 
+def parse(name: str, text: str) -> object:
+    """A setting's value from its text. Raises `ValueError`, saying what it must be."""
+    try:
+        if name == "label":
+            return text
+        if name in _SWITCHES:
+            return _SWITCH_WORDS[text.lower()]
+        value = int(text) if text.isdigit() else float(text)
+        _checked(name, value, name)
+    except (LookupError, TypeError, ValueError, OverflowError):
+        number = "an integer" if name in _COUNTS else "a number of seconds"
+        wanted = "true or false" if name in _SWITCHES else f"{number}, 0 or more"
+        raise ValueError(f"it must be {wanted}") from None
+    return value
+
+
 def _from_environment(environ: Mapping[str, str]) -> Layer:
     layer = {}
     for name in _NAMES:
@@ -90,13 +118,11 @@ def _from_environment(environ: Mapping[str, str]) -> Layer:
         if not text:
             continue
         try:
-            value = text if name == "label" else int(text) if text.isdigit() else float(text)
-            layer[name] = _checked(name, value, variable)
-        except (TypeError, ValueError, OverflowError):
+            layer[name] = _checked(name, parse(name, text), variable)
+        except ValueError as error:
             if (variable, text) not in _warned:
                 _warned.add((variable, text))
-                wanted = "an integer" if name in _COUNTS else "a number of seconds"
-                warnings.warn(f"ignoring {variable}: it must be {wanted}, 0 or more", stacklevel=4)
+                warnings.warn(f"ignoring {variable}: {error}", stacklevel=4)
     return layer
 
 

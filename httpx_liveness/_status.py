@@ -1,4 +1,4 @@
-"""What a call shows of itself. Nothing here holds a header, a query or content."""
+"""What a call shows of itself. Nothing here holds a query, content, or a header but the id."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal
 Phase = Literal["queued", "connecting", "sending", "awaiting_headers", "receiving"]
 Outcome = Literal[
     "completed",
+    "truncated",
     "closed",
     "failed",
     "stalled",
@@ -55,6 +56,12 @@ class CallStatus:
     """Of the body, before decompression."""
     probe_active: bool
     next_probe_seconds: float | None
+    first_output_seconds: float | None = None
+    """From the start of the call to its first output. None before that."""
+    longest_idle_seconds: float | None = None
+    """The longest wait for progress since then, one in course included, to within 1 s."""
+    request_id: str | None = None
+    """The provider's id for the request, which is the one header that is recorded."""
 
 
 @dataclass(frozen=True)

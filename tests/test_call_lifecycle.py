@@ -38,7 +38,7 @@ class Life(RuleBasedStateMachine):
         self.clocks.start()
         self.events, self.attempts, self.probes, self.origin = [], [], [], Origin()
         self.waited = 0.0  # The model's own stall clock.
-        self.is_complete = False
+        self.is_complete = self.has_output = False
 
     @initialize(reconnects=st.integers(0, 2))
     def start(self, reconnects):
@@ -98,7 +98,7 @@ class Life(RuleBasedStateMachine):
     def headers_arrive(self):
         self.attempt.lease.heard_at = self.now
         receive_headers(self.attempt)
-        self.monitor.expect_last_frame(self.attempt)
+        self.monitor.headers_arrived(self.attempt)
         if not self.call.head:
             self.call.respond()
 
@@ -114,7 +114,9 @@ class Life(RuleBasedStateMachine):
         attempt.resume()
         attempt.receive(chunk)
         self.waited *= chunk == PING
-        self.is_complete |= chunk == DONE
+        self.has_output |= chunk == token()
+        if chunk != PING:
+            self.is_complete = chunk == DONE and self.has_output
         if consumer_is_busy:
             attempt.pause()
 

@@ -20,6 +20,7 @@ STOCK_BASES = {
     hl.ConnectionLost: "ReadError",
     hl.ProviderUnreachable: "ReadError",
     hl.CircuitOpen: "ConnectError",
+    hl.StreamTruncated: "RemoteProtocolError",
     hl.CallAborted: "RequestError",
 }
 

@@ -6,11 +6,11 @@ somebody needs the answer and calls `catch_up`, from any thread.
 
 from __future__ import annotations
 
-import _thread
 import codecs
 from math import inf
 from typing import Any
 
+from .._threads import Lock
 from . import bodies, decoding, rules
 from .answer import Answer
 from .bodies import SSE as SSE
@@ -58,7 +58,7 @@ class Meter:
         self._tail: list[Any] = [None]  # The judge, then a stamp, its chunk, and so on.
         self._is_plain_frames = False
         self._room = self._capacity = _TAIL_BYTES
-        self._lock = _thread.RLock()
+        self._lock = Lock()
         self._is_busy = False
         self._has_ended = False
         self._start = b""  # Held until it shows what kind of body this is.
@@ -211,7 +211,7 @@ class Meter:
         return True
 
     def after_fork(self) -> None:
-        self._lock, self._is_busy = _thread.RLock(), False
+        self._lock, self._is_busy = Lock(), False
 
     # What follows is true as of the last `catch_up`.
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .. import _clock
 from .._network.pool import Lease
 from .._network.wire import Wire
+from .._progress.dialects import Dialect
 from .._progress.meter import Meter
 from .._status import Phase
 from . import states, verdicts
@@ -26,6 +27,8 @@ class Subject(NamedTuple):
     """With the port, if the URL has one."""
     path: str
     model: str | None
+    dialect: Dialect | None = None
+    """Set for a model call."""
 
 
 class Head(NamedTuple):
@@ -36,6 +39,14 @@ class Head(NamedTuple):
     length: int | None
     is_open_ended: bool
     """With neither a length nor an encoding, a body can end early, or go on from another."""
+    request_id: str | None = None
+
+    @property
+    def is_error(self) -> bool:
+        return self.status >= 400
+
+    def can_follow(self, other: Head) -> bool:
+        return self._replace(request_id=other.request_id) == other
 
 
 class AttemptStopped(Exception):
@@ -57,7 +68,7 @@ class Attempt:
         self.phase: Phase = "queued"
         self.stopwatch = Stopwatch(now)
         self.head: Head | None = None
-        self.meter: Meter[Stamp] | None = None
+        self.meter: Meter | None = None
         self.bytes_received = 0
         self.verdict: Verdict | None = None
         self._moved: Stamp = (now, 0.0)
@@ -82,9 +93,11 @@ class Attempt:
     def peer_vanished(self) -> None:
         self.stop(verdicts.connection_lost(self.subject.host))
 
-    def headers_arrived(self, head: Head, meter: Meter[Stamp]) -> None:
+    def headers_arrived(self, head: Head, meter: Meter) -> None:
         if self.verdict:
             raise AttemptStopped
+        if head.is_error and head.is_open_ended:
+            self.restart_clock()  # Its body gets `drain_timeout` from here.
         self.head, self.meter = head, meter
         self._advance("headers")
 
@@ -171,7 +184,7 @@ class Attempt:
     def may_drain(self) -> bool:
         """Whether the body could stay open after all that matters, and then be ended cleanly."""
         head, meter = self.head, self.meter
-        return bool(head and meter and head.is_open_ended and meter.may_complete)
+        return bool(head and meter and head.is_open_ended and (head.is_error or meter.may_complete))
 
     @property
     def moved(self) -> Stamp:
@@ -181,6 +194,17 @@ class Attempt:
     @property
     def has_progressed(self) -> bool:
         return self.meter is not None and self.meter.first is not None
+
+    @property
+    def first_output(self) -> Stamp | None:
+        return self.meter.first_output if self.meter else None
+
+    def longest_idle(self, reading: float) -> float | None:
+        """`reading` is the stall clock's. After the answer, there is nothing left to wait for."""
+        meter = self.meter
+        if meter is None or meter.first_output is None:
+            return None
+        return max(meter.longest_idle, 0.0 if meter.finished else reading - self.last_progress[1])
 
     @property
     def last_progress(self) -> Stamp:

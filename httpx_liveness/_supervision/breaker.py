@@ -65,7 +65,7 @@ class Breaker:
             trial.catch_up()
         with self._lock:
             circuit = self._circuits.pop(key, None)
-            if circuit is None or (circuit.trial and circuit.trial.attempt.has_progressed):
+            if circuit is None or (circuit.trial and circuit.trial.attempt.first_output):
                 return None
             self._circuits[key] = circuit
             return circuit.refusal(call, now)
@@ -75,7 +75,7 @@ class Breaker:
         key, has_stalled = (call.subject.origin, call.subject.model), verdict.outcome == "stalled"
         if not has_stalled and key not in self._circuits:
             return
-        was_alive = verdict.outcome == "completed" or call.attempt.has_progressed
+        was_alive = verdict.outcome == "completed" or call.attempt.first_output
         with self._lock:
             circuit = self._circuits.get(key)
             was_trial = circuit is not None and circuit.trial is call

@@ -14,6 +14,7 @@ from .._threads import Lock
 from . import states, verdicts
 from .attempt import Attempt, Head
 from .states import CallEffect, CallEvent, CallState
+from .stopwatch import Stamp
 from .verdicts import Verdict
 
 
@@ -28,7 +29,7 @@ class Listener(Protocol):
 
 class Ending(NamedTuple):
     verdict: Verdict
-    at: float
+    stamp: Stamp
     at_with_sleep: float
 
 
@@ -81,7 +82,7 @@ class Call:
         """Under the lock. Returns the effects, of which an event that came too late has none."""
         state, effects = states.CALL.get((self.state, event), (None, ()))
         if state == "ending" and verdict:
-            self._endings.append(Ending(verdict, _clock.awake(), _clock.with_sleep()))
+            self._endings.append(Ending(verdict, *self._now()))
         self._state = state or self._state
         return effects
 
@@ -214,12 +215,19 @@ class Call:
 
     @property
     def first_progress_seconds(self) -> float | None:
-        first = self.attempt.meter and self.attempt.meter.first
-        return first[0] - self._began if first else None
+        meter = self.attempt.meter
+        return self._since_start(meter.first) if meter else None
+
+    def _since_start(self, stamp: Stamp | None) -> float | None:
+        return stamp[0] - self._began if stamp else None
+
+    def _now(self) -> tuple[Stamp, float]:
+        return self.attempt.stopwatch.stamp(_clock.awake()), _clock.with_sleep()
 
     def status(self) -> CallStatus:
         attempt, ending = self.attempt, self.ending
-        verdict, now, now_with_sleep = ending or (None, _clock.awake(), _clock.with_sleep())
+        verdict, (now, reading), now_with_sleep = ending or (None, *self._now())
+        head = attempt.head or self.head
         probes = None if ending else attempt.probes
         next_probe = probes.due_at(attempt) - now if probes else inf
         return CallStatus(
@@ -240,4 +248,7 @@ class Call:
             bytes_received=self.bytes_received,
             probe_active=probes is not None and probes.is_active,
             next_probe_seconds=max(0.0, next_probe) if next_probe < inf else None,
+            first_output_seconds=self._since_start(attempt.first_output),
+            longest_idle_seconds=attempt.longest_idle(reading),
+            request_id=head.request_id if head else None,
         )

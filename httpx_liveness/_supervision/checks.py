@@ -10,12 +10,12 @@ from collections.abc import Callable
 from math import inf
 
 from .._network.wire import Wire
-from .._text import seconds
 from . import verdicts
 from .attempt import Attempt
 from .call import Call
 from .suspicion import Suspicion
 from .verdicts import Verdict
+from .waits import current_wait, verdict_after
 
 _SOON = 0.005
 
@@ -54,12 +54,13 @@ class Checks:
         wire = attempt.wire
         peer_due = self._check_peer(now, wire)
         probe_due = self._check_probes(now, slept)
-        stall_due = now + self._stall_limit() - self._idle(now)
+        wait = current_wait(attempt, limits, now)
+        stall_due = now + wait.left
 
         if wire and (stall_due <= now or self._unreachable_at() <= now):
             if self._suspicion is None or self._suspicion.wire is not wire:
                 self._suspicion = Suspicion(wire, now)
-            caught_up_at = self._suspicion.caught_up_at(now, self._stall_limit(), self._wake)
+            caught_up_at = self._suspicion.caught_up_at(now, wait.limit, self._wake)
             if not attempt.catch_up(only_if_quick=only_if_quick):
                 return None
             if verdict := self._verdict(now, lag=now - min(now, caught_up_at)):
@@ -70,57 +71,18 @@ class Checks:
             if not attempt.stopwatch.running or stall_due <= now:
                 stall_due = max(stall_due, now + 10 * _SOON)
 
-        # Progress, or the next phase, can bring in the other of the two stall limits.
-        next_limit = min(limits.stall, inf if attempt.has_progressed else limits.first_progress)
-        return min(stall_due, now + next_limit, peer_due, probe_due)
+        return min(stall_due, peer_due, probe_due)
 
     def _verdict(self, now: float, lag: float) -> Verdict | None:
         """What held already `lag` seconds ago, when the reader had caught up."""
-        attempt = self._attempt
-        if self._idle(now) - self._stall_limit() >= lag:
-            return verdicts.DRAINED if self._drains() else self._stalled(now)
-        if now - lag >= self._unreachable_at():
-            failures = self._call.limits.probe_failures
-            return verdicts.unreachable(attempt.subject.host, now - attempt.heard_at, failures)
-        return None
-
-    # Stalls.
-
-    def _idle(self, now: float) -> float:
-        return self._attempt.stopwatch.read(now) - self._attempt.last_progress[1]
-
-    def _drains(self) -> bool:
-        attempt = self._attempt
-        is_complete = attempt.meter is not None and attempt.meter.complete
-        return is_complete and attempt.may_drain and self._call.limits.drain < inf
-
-    def _stall_limit(self) -> float:
         attempt, limits = self._attempt, self._call.limits
-        if attempt.phase in ("queued", "connecting"):
-            return inf
-        if self._drains():
-            return min(limits.drain, limits.stall)
-        if attempt.phase == "sending" or attempt.has_progressed:
-            return limits.stall
-        return limits.first_progress
-
-    def _stalled(self, now: float) -> Verdict:
-        attempt = self._attempt
-        setting = "stall_timeout"
-        if attempt.phase == "sending":
-            seen = "and it has stopped taking the request"
-        else:
-            if not attempt.has_progressed:
-                setting = self._call.limits.first_progress_setting
-            if attempt.phase == "awaiting_headers":
-                seen = "and no response headers"
-            elif attempt.bytes_received and attempt.heard_at > attempt.last_progress[0]:
-                seen = f"only keep-alives, the last {seconds(max(0, now - attempt.heard_at))} ago"
-            else:
-                seen = "only silence"
-        return verdicts.stalled(attempt.subject.host, seen, setting, self._stall_limit())
-
-    # The peer.
+        wait = current_wait(attempt, limits, now)
+        if wait.left <= -lag:
+            return verdict_after(wait, attempt, limits, now)
+        if now - lag >= self._unreachable_at():
+            silent = now - attempt.heard_at
+            return verdicts.unreachable(attempt.subject.host, silent, limits.probe_failures)
+        return None
 
     def _check_peer(self, now: float, wire: Wire | None) -> float:
         """Keepalive is silent while data is unacknowledged, so that case is ours to find.

@@ -13,6 +13,8 @@ from . import verdicts
 from .attempt import Attempt
 from .call import Call
 from .checks import Checks, check_connect
+from .heartbeat import Heartbeat
+from .waits import shortest_wait
 
 _SHORTEST_SLEEP = 0.5  # A smaller gap between the two clocks may be a thread's bad luck.
 
@@ -33,8 +35,7 @@ class Monitor:
         self._keepalive_budget = keepalive_budget
         self._wanted: list[float] = []  # Appending to it needs no lock.
         self._checks: dict[Attempt, Checks] = {}
-        self._progress_at_beat = call.attempt.moved
-        self._next_beat = call.attempt.moved[0] + call.limits.heartbeat_interval
+        self._heartbeat = Heartbeat(call)
         self._time_asleep = call.started_at - call.attempt.moved[0]
         self._slept = False
 
@@ -56,15 +57,19 @@ class Monitor:
         first_limit = min(
             self._ceiling_left(_clock.with_sleep()),
             limits.connect,
-            limits.stall,
-            limits.first_progress,
+            self._next_wait(),
             limits.heartbeat_interval,
             limits.probe_interval,
             self._keepalive_budget / 2,  # A pooled connection may have been quiet for the rest.
         )
         self.look_by(now + first_limit)
 
-    def expect_last_frame(self, attempt: Attempt) -> None:
+    def headers_arrived(self, attempt: Attempt) -> None:
+        self._expect_last_frame(attempt)
+        if attempt.may_drain and attempt.head and attempt.head.is_error:  # Its body may be empty.
+            self.look_by(_clock.awake() + self.call.limits.drain)
+
+    def _expect_last_frame(self, attempt: Attempt) -> None:
         """Have the next bytes bring a look within `drain_timeout`."""
         drain = self.call.limits.drain
         if drain < inf and attempt.may_drain:
@@ -100,21 +105,15 @@ class Monitor:
             checks = self._checks.get(attempt)
             checks = checks or Checks(self.call, attempt, self._keepalive_budget, self.wake)
             self._checks = {attempt: checks}
-            self.expect_last_frame(attempt)  # Before judging, so that no chunk falls between.
+            self._expect_last_frame(attempt)  # Before judging, so that no chunk falls between.
             checked = checks.run(now, slept=self._slept, only_if_quick=only_if_quick)
             if checked is None:
                 return None
             due = checked
         self._slept = False
-        return min(due, self._check_heartbeat(now))
+        return min(due, now + self._next_wait(), self._heartbeat.check(now))
 
-    def _check_heartbeat(self, now: float) -> float:
-        call, attempt = self.call, self.call.attempt
-        if self._next_beat <= now:
-            progress = attempt.last_progress
-            moving = attempt.has_progressed or attempt.phase == "sending"
-            is_new = moving and progress is not self._progress_at_beat
-            self._progress_at_beat = progress
-            self._next_beat = now + call.limits.heartbeat_interval
-            call.emit("call_progressing" if is_new else "call_waiting")
-        return self._next_beat
+    def _next_wait(self) -> float:
+        """Progress, or the next phase, can begin a wait that needs a look so soon."""
+        limits = self.call.limits
+        return shortest_wait(self.call.attempt, limits) * limits.share_until_heartbeat

@@ -11,7 +11,7 @@ from .._text import printable, seconds
 class Verdict(NamedTuple):
     outcome: Outcome
     message: str | None = None
-    """Set if it was we who ended the call against its owner's expectation."""
+    """Set if the end is not the one that the call's owner expects."""
     is_whole: bool = False
     """Whether a reader may be shown a clean end of the body."""
     is_reusable: bool = False
@@ -35,6 +35,16 @@ DROPPED = Verdict("failed", "another attempt has taken its place")
 def stalled(host: str, seen: str, setting: str, limit: float) -> Verdict:
     message = f"no progress from {host} for {seconds(limit)}, {seen} ({setting}={limit:g})"
     return Verdict("stalled", message)
+
+
+def no_output(host: str, seen: str, limit: float) -> Verdict:
+    message = f"no output from {host} after {seconds(limit)}, {seen}"
+    return Verdict("stalled", f"{message} (first_output_timeout={limit:g})")
+
+
+def truncated(host: str, *, is_error: bool) -> Verdict:
+    message = f"the stream from {host} ended before its answer did (require_complete={is_error})"
+    return Verdict("truncated", message, is_whole=not is_error, is_reusable=True)
 
 
 def deadline_exceeded(host: str, limit: float) -> Verdict:

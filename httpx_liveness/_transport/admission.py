@@ -19,9 +19,10 @@ from .._supervision.call import Call
 from .._supervision.monitor import Monitor
 from .._supervision.probes import ProbeTally
 from .._supervision.supervisor import supervisor
-from . import request_body
 from .library import header_fields
+from .purpose import purpose_of
 from .shared import Shared
+from .timeouts import Timeouts
 
 if TYPE_CHECKING:
     import httpx
@@ -38,36 +39,32 @@ class Admission:
         request: httpx.Request,
         body: bytes | None,
         sender: object,
-        *,
-        client_connect: bool,
+        chosen: Timeouts,
     ) -> None:
-        """`body` is None if it is streamed. `sender` is the thread or the task."""
-        url, headers = request.url, header_fields(request.headers)
+        """`body` is None if it is streamed. `sender` is the thread or the task. `chosen` are the
+        client's timeouts that are not stock."""
+        headers = header_fields(request.headers)
         self._shared, self._scopes = shared, scope.entered.get()
-        name, host = url.host, url.netloc.decode()
-        path, _, query = url.raw_path.decode().partition("?")
-        model, stream = request_body.read(body or b"")
+        purpose = purpose_of(request, headers, body)
+        subject, name = purpose.subject, request.url.host
 
         layers = scope.layers(self._scopes)
         if (own := request.extensions.get("liveness")) is not None:
             layers.append(check(own, 'extensions["liveness"]'))
-        # Since its 2026-07-28 revision, MCP listens for notifications with a POST.
-        is_mcp_listen = headers.get(b"mcp-method") == b"subscriptions/listen"
         limits = Limits(
-            shared.precedence.explicit(name, model, layers),
+            shared.precedence.explicit(name, subject.model, layers),
             local=shared.is_unix or is_local(name),
-            wants_stream=stream is True
-            or b"text/event-stream" in headers.get(b"accept", b"").lower()
-            or "alt=sse" in query.lower().split("&"),
-            is_subscription=request.method == "GET" or is_mcp_listen,
-            client_connect=client_connect,
+            wants_stream=purpose.wants_stream,
+            is_subscription=purpose.is_subscription,
+            is_resumed=purpose.is_resumed,
             is_replayable=body is not None,
+            client_connect=chosen.get("connect") is not None,
+            client_read=chosen.get("read"),
         )
 
         retry_count = headers.get(b"x-stainless-retry-count")
         chain = shared.chains.link(sender, request, body, retry_count, _clock.with_sleep())
         self._previous = chain.last
-        subject = Subject(request.method, f"{url.scheme}://{host}", host, path, model)
         self.call = Call(
             new_attempt(shared, request, subject, limits),
             limits,

@@ -14,15 +14,14 @@ from typing import TYPE_CHECKING, cast
 from .._errors import make_error
 from .._network.loops import Loop
 from .._network.pool import TICKET, Ticket
-from .._progress import decoding
-from .._progress.meter import Meter, media_type
+from .._progress.meter import Meter
 from .._supervision import verdicts
-from .._supervision.attempt import Attempt, AttemptStopped, Head
-from .._supervision.stopwatch import Stamp
+from .._supervision.attempt import Attempt, AttemptStopped
 from .._supervision.verdicts import Verdict
 from . import timeouts
 from .admission import Admission, new_attempt
-from .library import header_fields, library_of
+from .heads import read_head
+from .library import library_of
 from .shared import Shared
 
 if TYPE_CHECKING:
@@ -50,10 +49,7 @@ class Exchange:
         self.library = library = library_of(request)
         self._asked_timeouts = dict(request.extensions.get("timeout") or ())
         self._timeouts = timeouts.chosen(self._asked_timeouts, library.default_timeout)
-        has_connect = self._timeouts.get("connect") is not None
-        self._admission = Admission(
-            shared, request, library.body(request), sender, client_connect=has_connect
-        )
+        self._admission = Admission(shared, request, library.body(request), sender, self._timeouts)
         self.call = self._admission.call
         self._first_failure: Verdict | Exception | None = None
         self._reader: int | None = None
@@ -90,20 +86,21 @@ class Exchange:
 
     def accept(self, attempt: Attempt, response: httpx.Response) -> None:
         """An attempt has its headers."""
-        status, fields = response.status_code, header_fields(response.headers)
-        media = media_type(fields.get(b"content-type", b"").decode("latin-1"))
-        codings = decoding.codings(fields.get(b"content-encoding", b"").decode("latin-1"))
-        declared = fields.get(b"content-length")
-        length = int(declared) if declared and declared.isdigit() else None
-        if self._request.method == "HEAD" or status in (204, 304):
-            length = 0
-        head = Head(status, media, length, is_open_ended=not codings and declared is None)
-        if self.call.head not in (None, head):
+        call, subject = self.call, attempt.subject
+        head, codings = read_head(response, subject.method)
+        if call.head and not head.can_follow(call.head):
             raise _CannotFollow
-        self._resumed_with = b"" if self.call.bytes_received else None
-        meter: Meter[Stamp] = Meter(media, codings, attempt.subject.path, self._shared.is_progress)
+        self._resumed_with = b"" if call.head and call.bytes_received else None
+        meter = Meter(
+            head.media,
+            codings,
+            subject.path,
+            self._shared.is_progress,
+            dialect=subject.dialect,
+            repeat_limit=call.limits.repeat_limit,
+        )
         attempt.headers_arrived(head, meter)
-        self._admission.monitor.expect_last_frame(attempt)
+        self._admission.monitor.headers_arrived(attempt)
 
     def respond(self, response: httpx.Response, body: object) -> httpx.Response:
         """The response for the caller, with a body of ours around the stock one."""
@@ -144,9 +141,14 @@ class Exchange:
     # Ending.
 
     def complete(self, attempt: Attempt) -> None:
-        """The body has been read to its end, and its stream closed."""
-        if self._shared.reporter.shows_times:
-            attempt.catch_up()
+        """The body has been read to its end, and its stream closed. A truncated one takes the
+        way of a failure, since a reconnect may cure it."""
+        meter, subject = attempt.meter, attempt.subject
+        if meter and (subject.dialect or self._shared.reporter.shows_times):
+            meter.end()
+            if meter.truncated and self.call.status_code == 200:
+                is_error = self.call.limits.require_complete
+                attempt.stop(verdicts.truncated(subject.host, is_error=is_error))
         if attempt.verdict or not self.call.finish(verdicts.COMPLETED):
             raise AttemptStopped
 
@@ -184,7 +186,7 @@ class Exchange:
         if head and not (head.status == 200 and head.is_open_ended and is_between_frames):
             return False
         if isinstance(failure, Verdict):
-            return failure.outcome in ("stalled", "connection_lost")
+            return failure.outcome in ("stalled", "connection_lost", "truncated")
         dropped = self._shared.library.dropped_connection
         return isinstance(failure, dropped) and not attempt.is_connecting
 

@@ -2,6 +2,7 @@
 
 from httpx_liveness import _clock
 from httpx_liveness._limits import Limits
+from httpx_liveness._progress.dialects import CHAT
 from httpx_liveness._progress.meter import SSE, Meter
 from httpx_liveness._supervision.attempt import Attempt, Head, Subject
 from httpx_liveness._supervision.call import Call
@@ -24,7 +25,7 @@ def send(attempt):
 
 
 def receive_headers(attempt):
-    attempt.headers_arrived(Head(200, SSE, None, True), Meter(SSE, [], attempt.subject.path))
+    attempt.headers_arrived(Head(200, SSE, None, True), Meter(SSE, [], dialect=CHAT))
 
 
 class FakeWire:
