@@ -3,12 +3,13 @@
 import base64
 import itertools
 import json
+import time
 
 import httpx
 import pytest
 from support.meters import CONVERSE, INVOKE, STREAM_PATHS, flags, watch
 
-from httpx_liveness.testing import ANSWER, FaultyProvider
+from httpx_liveness.testing import ANSWER, FaultyProvider, Script
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +78,45 @@ def test_botocore_accepts_the_binary_frames(stock):
 def test_a_path_that_asks_for_no_stream_gets_a_document(path, text, stock):
     with FaultyProvider() as provider:
         assert text(stock.post(provider.url + path, json={}).json()) == ANSWER
+
+
+def test_a_script_gives_its_frames_pauses_status_and_headers(stock):
+    script = Script({"a": 1}, 0.1, "é", b"\xff", status=529, headers={"content-type": "a/b"})
+    with FaultyProvider([script, script, "overloaded"]) as provider:
+        started = time.monotonic()
+        sse, lines, named = (stock.post(provider.url + path) for path in ("", "/api/chat", ""))
+    assert time.monotonic() - started >= 0.2
+    assert sse.content == b'data: {"a": 1}\n\n\xc3\xa9\xff'
+    assert lines.content == b'{"a": 1}\n\xc3\xa9\xff'
+    assert (sse.status_code, sse.headers["content-type"], named.status_code) == (529, "a/b", 503)
+
+
+@pytest.mark.parametrize(
+    ("then", "error"), [("hold", httpx.ReadTimeout), ("disconnect", httpx.RemoteProtocolError)]
+)
+def test_a_script_need_not_end_cleanly(then, error, stock):
+    with FaultyProvider(Script("a", then=then)) as provider, pytest.raises(error):
+        stock.post(provider.url, timeout=0.3 if then == "hold" else 10)
+
+
+def test_a_script_can_repeat_its_last_frame(stock):
+    with (
+        FaultyProvider(Script("a", "b", then="repeat"), interval=0.001) as provider,
+        stock.stream("POST", provider.url) as response,
+    ):
+        assert next(response.iter_raw(5)) == b"abbbb"
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "message"),
+    [
+        ([["a"]], {}, "a step is"),
+        ([-1], {}, "a pause is"),
+        ([], {"then": "stop"}, "'stop'.*hold"),
+        (["a", 1], {"then": "repeat"}, "needs a frame"),
+        ([], {"status": 20}, "a status is"),
+    ],
+)
+def test_a_bad_script_is_refused_at_once(steps, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Script(*steps, **options)

@@ -2,6 +2,7 @@
 
 from ._behaviours import ANSWER, BEHAVIOURS
 from ._provider import FaultyProvider
+from ._script import Script
 from ._server import SeenRequest
 
-__all__ = ["ANSWER", "BEHAVIOURS", "FaultyProvider", "SeenRequest"]
+__all__ = ["ANSWER", "BEHAVIOURS", "FaultyProvider", "Script", "SeenRequest"]

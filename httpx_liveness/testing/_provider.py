@@ -1,4 +1,4 @@
-"""Serves a list of named behaviours, one a request."""
+"""Serves a list of behaviours, one a request."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from . import _dialects
 from ._behaviours import BEHAVIOURS, BY_NAME, Reply
+from ._script import Script
 from ._server import Peer, SeenRequest, Server
 
 
@@ -15,7 +16,7 @@ class FaultyProvider(Server):
     """A context manager. Inside it, point a client at `url`.
 
     Args:
-        behaviours: Names from `BEHAVIOURS`, one for each request. The last one repeats.
+        behaviours: One for each request: a name from `BEHAVIOURS`, or a `Script`. The last repeats.
         interval: Seconds between two pings, or two slow tokens.
         lifetime: After this many seconds it drops every connection and stops, so that a test
             fails instead of hanging.
@@ -24,16 +25,18 @@ class FaultyProvider(Server):
 
     def __init__(
         self,
-        behaviours: Iterable[str] = ("healthy",),
+        behaviours: Iterable[str | Script] | Script = ("healthy",),
         *,
         interval: float = 0.05,
         lifetime: float = 30.0,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         super().__init__(self._answer, lifetime=lifetime, tls=tls)
-        self._names = [behaviours] if isinstance(behaviours, str) else list(behaviours)
-        for name in self._names or [""]:
-            if name not in BEHAVIOURS:
+        self._behaviours = (
+            [behaviours] if isinstance(behaviours, str | Script) else list(behaviours)
+        )
+        for name in self._behaviours or [""]:
+            if not isinstance(name, Script) and name not in BEHAVIOURS:
                 raise ValueError(f"unknown behaviour {name!r}; there are {', '.join(BEHAVIOURS)}")
         self._interval = interval
         self._order = threading.Lock()
@@ -49,7 +52,8 @@ class FaultyProvider(Server):
             peer.respond("text/plain", b"") if self._is_reachable else peer.pause()
             return
         with self._order:
-            name = self._names[min(len(self.requests), len(self._names) - 1)]
-            self._is_reachable = name != "unreachable"
+            behaviour = self._behaviours[min(len(self.requests), len(self._behaviours) - 1)]
+            self._is_reachable = behaviour != "unreachable"
             self.requests.append(request)
-        BY_NAME[name](Reply(peer, *_dialects.for_request(request.target, body), self._interval))
+        play = BY_NAME[behaviour] if isinstance(behaviour, str) else behaviour
+        play(Reply(peer, *_dialects.for_request(request.target, body), self._interval))

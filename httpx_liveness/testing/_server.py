@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from http import HTTPStatus
+from http.client import responses
 from typing import Any, TypeVar
 
 import h11
@@ -77,7 +77,7 @@ class Peer:
         self._chunked = "Content-Length" not in fields and fields.get("Connection") != "close"
         if self._chunked:
             fields["Transfer-Encoding"] = "chunked"
-        lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"]
+        lines = [f"HTTP/1.1 {status} {responses.get(status, '')}"]
         lines += [f"{name}: {value}" for name, value in fields.items() if value is not None]
         self.sock.sendall("\r\n".join([*lines, "", ""]).encode("latin-1"))
 
