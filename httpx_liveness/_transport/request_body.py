@@ -137,3 +137,28 @@ def read(body: bytes) -> Asked:
         model[:_MODEL_LIMIT] if isinstance(model, str) else None,
         stream if isinstance(stream, bool) else None,
     )
+
+
+def has_side_effects(body: bytes) -> bool:
+    """Whether a request leaves state or acts at the provider. True when in doubt."""
+    try:
+        get = _members(body)
+        if any(map(get, ("background", "conversation", "conversation_id", "mcp_servers"))):
+            return True
+        tools = get("tools") or []
+    except _Unreadable:
+        return True
+    if not isinstance(tools, list) or any(map(_may_use_mcp, tools)):
+        return True
+    # OpenAI also takes tools among the input. Inside a string, these quotes would be escaped.
+    return b'"server_label":' in body
+
+
+def _may_use_mcp(tool: object) -> bool:
+    if not isinstance(tool, dict):
+        return True
+    # OpenAI has `mcp`, Anthropic `mcp_toolset`, Google `mcp_server` and Mistral `connector`.
+    # Gemini's tools have no type, and its API takes a field's name in either spelling.
+    kind = tool.get("type")
+    has_mcp_type = isinstance(kind, str) and kind.startswith(("mcp", "connector"))
+    return has_mcp_type or any(map(tool.get, ("mcpServers", "mcp_servers")))
