@@ -1,0 +1,1 @@
+"""When a waiting call gets a second attempt beside its first."""
