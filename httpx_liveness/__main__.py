@@ -1,4 +1,4 @@
-"""The command line: `demo` and `status`."""
+"""The command line: `demo`, `status` and `report`."""
 
 from __future__ import annotations
 
@@ -22,6 +22,14 @@ def main() -> int:
     add("--all", action="store_true", help="every active call, instead of the newest call")
     add("--watch", action="store_true", help="refresh every second, until interrupted")
     add("--json", action="store_true", help="print the CallStatus fields as JSON")
+    report_parser = commands.add_parser(
+        "report",
+        help="sum up a ledger by origin and model, and suggest limits",
+        epilog="Exit codes: 0 shown; 1 no ledger, or no ended call in it; 2 cannot be read.",
+    )
+    add = report_parser.add_argument
+    add("path", metavar="PATH", help="the file that a transport was given as ledger=")
+    add("--json", action="store_true", help="print the figures and the settings as JSON")
     args = parser.parse_args()
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -31,6 +39,10 @@ def main() -> int:
             from ._commands import demo
 
             return demo.run()
+        if args.command == "report":
+            from ._commands import report
+
+            return report.run(args.path, as_json=args.json)
         from ._commands import status
 
         return status.run(

@@ -1,4 +1,3 @@
-import codecs
 import dataclasses
 import io
 import json
@@ -9,7 +8,7 @@ import time
 import pytest
 from support.checks import ROOT, python
 from support.clients import eventually
-from support.ledgers import RELEASED, line
+from support.ledgers import FORMS, RELEASED, line
 
 from httpx_liveness import CallStatus
 from httpx_liveness._commands import status
@@ -62,26 +61,6 @@ def test_plain_output_tells_waiting_from_stopped(show):
     assert waiting.startswith("WAITING") and "8m 2" in waiting and "label a" in waiting
 
 
-FORMS = {
-    "crlf": lambda lines: b"".join(lines).replace(b"\n", b"\r\n"),
-    "bom": lambda lines: codecs.BOM_UTF8 + b"".join(lines),
-    "no final newline": lambda lines: b"".join(lines).rstrip(),
-    "blank lines": lambda lines: b"\n \n".join(lines),
-    "torn lines": lambda lines: (
-        b"".join(part[:50] + b"\n" + part for part in lines) + lines[0][:99]
-    ),
-    "torn and glued": lambda lines: b"".join(part[:150] + part for part in lines),
-    "zeros from a truncation": lambda lines: bytes(3_000_000) + b"".join(lines),
-    "foreign lines": lambda lines: b'[1]\n\xff\n{"v":1,"time":1,"call":{"call_id":"x"}}\n'.join(
-        lines
-    ),
-    "whole numbers with a point": lambda lines: b"\n".join(
-        json.dumps(json.loads(part, parse_int=float)).encode() for part in lines
-    ),
-    "later fields": lambda lines: b"".join(lines).replace(b'"label"', b'"later": 1, "label"'),
-}
-
-
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("block", [100, 65536])
 def test_a_ledger_as_other_systems_leave_it(form, block, show, monkeypatch):
@@ -116,6 +95,11 @@ def test_the_fields_of_an_answer_are_read_when_present(show):
     assert "first output after 12s, longest pause 1m 15s" in text
     assert "output" not in show(line("a", 1), as_json=False)
     assert show(line("a", 1, first_output_seconds="soon")) == 1
+
+
+def test_a_call_past_a_limit_that_is_not_enforced_is_overdue(show):
+    text = show(line("a", 70, 99, "limit_exceeded", "late (max_call_seconds=99)"), as_json=False)
+    assert text.startswith("OVERDUE") and "1m 1" in text and "(max_call_seconds=99)" in text
 
 
 def test_control_characters_stay_text(show):

@@ -10,8 +10,8 @@ import time
 from .._reporting.ledger_reader import Entry, Scan
 from .._status import CallStatus
 from .._text import printable
+from .output import NOTHING_TO_SHOW, SHOWN, duration, failure
 
-SHOWN, NOTHING_TO_SHOW, UNREADABLE = 0, 1, 2
 _REFRESH_SECONDS = 1.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _PHASES = {
@@ -22,25 +22,19 @@ _PHASES = {
 }
 
 
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"{hours}h {minutes:02}m"
-    return f"{minutes}m {rest:02}s" if minutes else f"{seconds:.{int(seconds < 10)}f}s"
-
-
 def _headline(entry: Entry, call: CallStatus, now: float) -> str:
-    ago = _duration(max(0.0, now - entry.time))
+    ago = duration(max(0.0, now - entry.time))
     if call.state == "unsupervised":
         return f"UNSUPERVISED  its process stopped; the last heartbeat was {ago} ago"
     if not call.active:
-        return f"{call.state.upper():13} after {_duration(call.elapsed_seconds)}, {ago} ago"
+        return f"{call.state.upper():13} after {duration(call.elapsed_seconds)}, {ago} ago"
     if entry.event == "call_progressing":
         return f"PROGRESSING   as of {ago} ago"
+    if entry.event == "limit_exceeded":
+        return f"OVERDUE       a limit that is not enforced would have ended it {ago} ago"
     if entry.event in ("call_started", "response_started"):
-        return f"ACTIVE        no heartbeat yet; started {_duration(call.elapsed_seconds)} ago"
-    return f"WAITING       its process is alive; no progress for {_duration(call.idle_seconds)}"
+        return f"ACTIVE        no heartbeat yet; started {duration(call.elapsed_seconds)} ago"
+    return f"WAITING       its process is alive; no progress for {duration(call.idle_seconds)}"
 
 
 def _activity(entry: Entry, call: CallStatus) -> str:
@@ -50,17 +44,17 @@ def _activity(entry: Entry, call: CallStatus) -> str:
     if call.attempt > 1:
         parts.append(f"attempt {call.attempt}")
     if call.first_output_seconds is not None:
-        parts.append(f"first output after {_duration(call.first_output_seconds)}")
+        parts.append(f"first output after {duration(call.first_output_seconds)}")
     if (call.longest_idle_seconds or 0) >= 1:  # It is only known to within a second.
-        parts.append(f"longest pause {_duration(call.longest_idle_seconds or 0)}")
+        parts.append(f"longest pause {duration(call.longest_idle_seconds or 0)}")
     if call.active:
-        parts.append(f"{_duration(call.elapsed_seconds)} in all")
+        parts.append(f"{duration(call.elapsed_seconds)} in all")
         if call.bytes_received and entry.call.silent_seconds + 1 < entry.call.idle_seconds:
             parts.append("keep-alives only")
     if call.probe_active:
         parts.append("probing now")
     elif call.next_probe_seconds is not None:
-        parts.append(f"next probe in {_duration(call.next_probe_seconds)}")
+        parts.append(f"next probe in {duration(call.next_probe_seconds)}")
     return ", ".join(parts)
 
 
@@ -83,10 +77,8 @@ def _report(path: str, label: str | None, every: bool, as_json: bool) -> tuple[i
         with open(path, "rb") as file:
             scan = Scan(file, label)
             entries = scan.active(now) if every else list(filter(None, [scan.newest()]))
-    except FileNotFoundError:
-        return NOTHING_TO_SHOW, printable(f"no ledger at {path}")
     except OSError as error:
-        return UNREADABLE, printable(f"cannot read {path}: {error.strerror or error}")
+        return failure(path, error)
     if not scan.found_any:
         return NOTHING_TO_SHOW, printable(f"no calls in {path}: it has no ledger line of version 1")
     if not entries and not every:

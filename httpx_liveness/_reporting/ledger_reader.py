@@ -1,4 +1,4 @@
-"""Finds the present state of calls in a ledger. It reads from the end, only as far as it must."""
+"""Reads a ledger: from the end for the present state of calls, or from the start for them all."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from .._status import CallStatus
@@ -30,17 +30,19 @@ _NULLABLE = {
     **dict.fromkeys(("next_probe_seconds", "first_output_seconds", "longest_idle_seconds"), float),
     "status_code": int,
 }
+_HEDGE_FLAGS = ("hedged", "hedge_won")
+_DEFAULTS = dict.fromkeys(_HEDGE_FLAGS, False)  # Lines of 0.1.0 lack them.
 _FIELDS = {
     **_NULLABLE,
     **dict.fromkeys(("call_id", "endpoint", "method", "state", "phase"), str),
-    **dict.fromkeys(("active", "response_seen", "probe_active"), bool),
+    **dict.fromkeys(("active", "response_seen", "probe_active", *_HEDGE_FLAGS), bool),
     **dict.fromkeys(("attempt", "bytes_received"), int),
     **dict.fromkeys(_TIMES, float),
 }
 
 
 class Entry(NamedTuple):
-    """A call's last line."""
+    """One line."""
 
     call: CallStatus
     event: str
@@ -48,6 +50,9 @@ class Entry(NamedTuple):
     detail: str | None
     pid: object
     heartbeat_interval: float | None
+    first_progress_seconds: float | None
+    is_from_0_1_0: bool
+    """If so, a time that is None may only have gone unrecorded."""
 
     @property
     def started(self) -> float:
@@ -69,7 +74,7 @@ class Entry(NamedTuple):
 
 def _is(value: object, kind: type) -> bool:
     if kind is float:
-        return isinstance(value, int | float) and abs(value) < 1e15
+        return isinstance(value, (int, float)) and abs(value) < 1e15
     return type(value) is kind
 
 
@@ -88,15 +93,16 @@ def _record(line: bytes) -> dict[str, Any] | None:
 
 
 def _entry(record: dict[str, Any]) -> Entry | None:
-    call = {}
+    call, written = {}, _DEFAULTS | record["call"]
     for name, kind in _FIELDS.items():
-        value = record["call"].get(name)
+        value = written.get(name)
         if kind is int and type(value) is float and value.is_integer():  # To JSON, 1.0 is 1.
             value = int(value)
-        if not (_is(value, kind) or (value is None and name in _NULLABLE)):
+        if not (name in _NULLABLE if value is None else _is(value, kind)):
             return None
         call[name] = value
     detail, interval = record.get("detail"), record.get("heartbeat_interval")
+    first_progress = record.get("first_progress_seconds")
     return Entry(
         CallStatus(**call),
         str(record.get("type")),
@@ -104,7 +110,26 @@ def _entry(record: dict[str, Any]) -> Entry | None:
         detail if type(detail) is str else None,
         record.get("pid"),
         interval if _is(interval, float) else None,
+        first_progress if _is(first_progress, float) else None,
+        is_from_0_1_0="first_output_seconds" not in written,
     )
+
+
+def read_forwards(
+    file: BinaryIO, events: Collection[str], on_progress: Callable[[int], None]
+) -> Iterator[Entry]:
+    """Every line of these types. `on_progress` is told the bytes read. `file` may be a pipe."""
+    # Most lines are of other types, and looking costs a fraction of parsing.
+    may_be_wanted = re.compile("|".join(events).encode()).search
+    done, rest = 0, b""
+    while (block := file.read(_BLOCK)) or rest:
+        done += len(block)
+        on_progress(done)
+        lines = (rest + block).splitlines(keepends=True)
+        rest = lines.pop()[-_LONGEST_LINE:] if block else b""
+        for record in filter(None, map(_record, filter(may_be_wanted, lines))):
+            if record.get("type") in events and (entry := _entry(record)):
+                yield entry
 
 
 def _blocks(file: BinaryIO) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
-"""Ledger lines and events that a test makes up."""
+"""Ledger lines and events that a test makes up, and the forms in which other systems leave them."""
 
+import codecs
 import json
 import time
 
@@ -30,3 +31,23 @@ def line(call_id, ago, elapsed=0.0, kind="call_waiting", detail=None, **call):
 
 def event(call_id, kind, **call):
     return Event(kind, time.time(), CallStatus(**_call(call_id, kind, call)))
+
+
+FORMS = {
+    "crlf": lambda lines: b"".join(lines).replace(b"\n", b"\r\n"),
+    "bom": lambda lines: codecs.BOM_UTF8 + b"".join(lines),
+    "no final newline": lambda lines: b"".join(lines).rstrip(),
+    "blank lines": lambda lines: b"\n \n".join(lines),
+    "torn lines": lambda lines: (
+        b"".join(part[:50] + b"\n" + part for part in lines) + lines[0][:99]
+    ),
+    "torn and glued": lambda lines: b"".join(part[:150] + part for part in lines),
+    "zeros from a truncation": lambda lines: bytes(3_000_000) + b"".join(lines),
+    "foreign lines": lambda lines: b'[1]\n\xff\n{"v":1,"time":1,"call":{"call_id":"x"}}\n'.join(
+        lines
+    ),
+    "whole numbers with a point": lambda lines: b"\n".join(
+        json.dumps(json.loads(part, parse_int=float)).encode() for part in lines
+    ),
+    "later fields": lambda lines: b"".join(lines).replace(b'"label"', b'"later": 1, "label"'),
+}

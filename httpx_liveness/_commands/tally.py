@@ -1,0 +1,116 @@
+"""Adds up a ledger's calls by origin and model, in memory that does not grow with the ledger."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter, OrderedDict
+from typing import NamedTuple, get_args
+
+from .._reporting.ledger_reader import Entry
+from .._settings import Settings
+from .._status import CallStatus, Outcome
+from .histogram import Histogram
+
+MOST_GROUPS = 2000
+_LONGEST_NAME = 300  # No host name is longer, and the transport cuts a model's name before that.
+_MOST_OVERDUE = 50_000
+_OUTCOMES = frozenset(get_args(Outcome))
+
+
+class Name(NamedTuple):
+    origin: str | None
+    model: str | None
+
+
+OTHERS = Name(None, None)
+"""The calls for which there is no room in a group of their own."""
+
+
+def _succeeded(call: CallStatus) -> bool:
+    return call.state == "completed" and 200 <= (call.status_code or 0) < 300
+
+
+class Group:
+    """The calls to one origin and model."""
+
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.http_errors = 0
+        self.hedges_sent = 0
+        self.hedges_won = 0
+        self.from_0_1_0 = 0
+        self.has_get = False
+        self.exceeded: Counter[str] = Counter()
+        """By setting: the calls that it would have ended, had it been enforced."""
+        self.exceeded_but_succeeded: Counter[str] = Counter()
+        self.first_progress = Histogram()
+        self.first_output = Histogram()
+        self.longest_idle = Histogram()
+
+    def add_exceeded(self, setting: str) -> None:
+        self.exceeded[setting] += 1
+
+    def add_ended(self, entry: Entry, exceeded: frozenset[str]) -> None:
+        call = entry.call
+        self.outcomes[call.state if call.state in _OUTCOMES else "other"] += 1
+        self.http_errors += (call.status_code or 0) >= 400
+        self.hedges_sent += call.hedged
+        self.hedges_won += call.hedge_won
+        self.from_0_1_0 += entry.is_from_0_1_0
+        self.has_get |= call.method == "GET"
+        if not _succeeded(call):
+            return
+        if exceeded:
+            self.exceeded_but_succeeded.update(exceeded)
+        if call.attempt == 1:  # After a reconnect, the times include the stall that caused it.
+            self.first_progress.add(entry.first_progress_seconds)
+            self.first_output.add(call.first_output_seconds)
+            self.longest_idle.add(call.longest_idle_seconds)
+
+
+class Tally:
+    EVENTS = ("call_finished", "limit_exceeded")
+    """What `add` takes, in the order in which they were written."""
+
+    def __init__(self) -> None:
+        self.groups: dict[Name, Group] = {}
+        self.partly_counted: set[str | None] = set()
+        """Models that have a group, and also calls among `OTHERS`."""
+        self._models: set[str | None] = set()
+        self._overdue: OrderedDict[int, frozenset[str]] = OrderedDict()
+        """By the hash of its id: the limits that a call has exceeded, until it ends."""
+
+    def add(self, entry: Entry) -> None:
+        group, key = self._group(entry.call), hash(entry.call.call_id)
+        exceeded = self._overdue.pop(key, frozenset())
+        if entry.event == "call_finished":
+            group.add_ended(entry, exceeded)
+            return
+        setting = _setting(entry.detail or "")
+        if setting not in exceeded:
+            group.add_exceeded(setting)
+        self._overdue[key] = exceeded | {setting}
+        if len(self._overdue) > _MOST_OVERDUE:
+            self._overdue.popitem(last=False)
+
+    def _group(self, call: CallStatus) -> Group:
+        origin = "/".join(call.endpoint.split("/", 3)[:3])
+        name = Name(origin, call.model)
+        if name in self.groups:
+            return self.groups[name]
+        is_too_long = max(len(origin), len(call.model or "")) > _LONGEST_NAME
+        if is_too_long or len(self.groups) >= MOST_GROUPS:
+            name = OTHERS
+            if call.model in self._models:
+                self.partly_counted.add(call.model)
+        else:
+            self._models.add(call.model)
+        if name not in self.groups:
+            self.groups[name] = Group()
+        return self.groups[name]
+
+
+def _setting(verdict: str) -> str:
+    """A verdict's message ends in `(setting=value)`."""
+    name = verdict.rpartition("(")[2].partition("=")[0]
+    return sys.intern(name) if name in Settings.__annotations__ else "other"
