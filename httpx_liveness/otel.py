@@ -29,6 +29,8 @@ class _Recorded:
     waiting: bool = False
     first_progress: bool = False
     first_output: bool = False
+    hedged: bool = False
+    hedge_won: bool = False
 
 
 class MetricsHook:
@@ -60,6 +62,12 @@ class MetricsHook:
             "From the start of a call to its first output, which an opening frame is not.",
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
+        self._hedges_sent = meter.create_counter(
+            "httpx_liveness.hedge.sent", "{hedge}", "Second attempts sent beside a first."
+        )
+        self._hedges_won = meter.create_counter(
+            "httpx_liveness.hedge.won", "{hedge}", "Hedges whose answer the caller got."
+        )
         self._in_flight: dict[str, _Recorded] = {}
         self._servers: set[object] = set()
         self._models: set[object] = set()
@@ -77,6 +85,12 @@ class MetricsHook:
         if call.first_output_seconds is not None and not recorded.first_output:
             recorded.first_output = True
             self._first_output.record(call.first_output_seconds, attributes)
+        if call.hedged and not recorded.hedged:
+            recorded.hedged = True
+            self._hedges_sent.add(1, attributes)
+        if call.hedge_won and not recorded.hedge_won:
+            recorded.hedge_won = True
+            self._hedges_won.add(1, attributes)
         if event.type == "call_waiting" and not recorded.waiting:
             recorded.waiting = True
             self._waiting.add(1, attributes)

@@ -58,6 +58,16 @@ def test_time_to_first_output_is_recorded_once_for_a_call_that_had_any(reader):
     assert errors == [None, "truncated"]
 
 
+def test_a_hedge_counts_once_when_sent_and_once_if_it_wins(reader):
+    reader.hook(event("a", "call_hedged", hedged=True))
+    assert (total(reader, "hedge.sent"), total(reader, "hedge.won")) == (1, 0)
+    reader.hook(event("a", "response_started", hedged=True, hedge_won=True))
+    reader.hook(event("a", "call_finished", hedged=True, hedge_won=True))
+    reader.hook(event("its call_hedged was dropped", "call_finished", hedged=True))
+    reader.hook(event("plain", "call_finished"))
+    assert (total(reader, "hedge.sent"), total(reader, "hedge.won")) == (2, 1)
+
+
 def test_calls_in_flight_and_waiting(reader, provide, make_client):
     client = make_client(on_event=reader.hook, heartbeat_interval=0.3)
     client.start(provide("comment_pings").url), client.start(provide("endless_drip").url)
