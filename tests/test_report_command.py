@@ -225,11 +225,22 @@ def test_a_ledger_of_0_1_0_is_read_whole_and_says_what_it_lacks(show):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_ledger_as_other_systems_leave_it(form, show, monkeypatch):
     lines = RELEASED.read_bytes().splitlines(keepends=True)
-    clean = show(*lines)
-    assert show(FORMS[form](lines)) == clean
+    clean = show(*lines)["groups"]
+    assert show(FORMS[form](lines))["groups"] == clean
     if "zeros" not in form:
         monkeypatch.setattr(ledger_reader, "_BLOCK", 100)
-        assert show(FORMS[form](lines)) == clean
+        assert show(FORMS[form](lines))["groups"] == clean
+
+
+def test_a_call_that_cannot_be_read_is_not_dropped_in_silence(show):
+    lines = [
+        ended(),
+        ended()[:200] + b"\n",
+        ended(attempt="1"),
+        line("a", 0, label="call_finished"),
+    ]
+    assert (show(*lines)["skipped_lines"], show(*lines)["groups"][0]["calls"]) == (2, 1)
+    assert "Skipped 2 lines" in show(*lines, as_json=False)
 
 
 def test_past_the_last_group_calls_still_count_and_no_limit_rests_on_part_of_them(
@@ -240,6 +251,11 @@ def test_past_the_last_group_calls_still_count_and_no_limit_rests_on_part_of_the
     result = show(*lines, ended(500, endpoint="https://b/"), ended(model="late") * 60)
     assert [(group["origin"], group["calls"]) for group in result["groups"]][3:] == [(None, 61)]
     assert result["settings"] == {"models": {"whole": limits(60, 60)}}
+
+
+def test_an_overlong_name_is_not_kept(show):
+    [others] = show(ended(model="m" * 301), ended(endpoint="https://" + "h" * 300))["groups"]
+    assert (others["origin"], others["model"], others["calls"]) == (None, None, 2)
 
 
 HOSTILE = {

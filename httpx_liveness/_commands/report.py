@@ -146,12 +146,16 @@ def _as_text(tally: Tally) -> str:
             "the longest idle time.\nIt counted a truncated answer as completed. Its calls count "
             "towards first_progress_timeout only."
         )
+    if tally.skipped_lines:
+        parts.append(f"Skipped {counted(tally.skipped_lines, 'line')}: torn, or of another format.")
     return "\n\n".join([*parts, _settings_as_text(suggest(tally))])
 
 
 def _as_json(tally: Tally) -> str:
     groups = [_group_as_json(*item) for item in _busiest_first(tally)]
-    return json.dumps({"groups": groups, "settings": suggest(tally)})
+    return json.dumps(
+        {"groups": groups, "settings": suggest(tally), "skipped_lines": tally.skipped_lines}
+    )
 
 
 def _answer(path: str, as_json: bool) -> tuple[int, str]:
@@ -160,7 +164,7 @@ def _answer(path: str, as_json: bool) -> tuple[int, str]:
     except OSError as error:
         return failure(path, error)
     if not tally.groups:
-        reason = "it has no call_finished line of version 1"
+        reason = "no line is a call_finished event in the format of version 1"
         return NOTHING_TO_SHOW, printable(f"no ended calls in {path}: {reason}")
     return SHOWN, _as_json(tally) if as_json else _as_text(tally)
 

@@ -74,13 +74,17 @@ class Tally:
 
     def __init__(self) -> None:
         self.groups: dict[Name, Group] = {}
+        self.skipped_lines = 0
         self.partly_counted: set[str | None] = set()
         """Models that have a group, and also calls among `OTHERS`."""
         self._models: set[str | None] = set()
         self._overdue: OrderedDict[int, frozenset[str]] = OrderedDict()
         """By the hash of its id: the limits that a call has exceeded, until it ends."""
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry | None) -> None:
+        if entry is None:
+            self.skipped_lines += 1
+            return
         group, key = self._group(entry.call), hash(entry.call.call_id)
         exceeded = self._overdue.pop(key, frozenset())
         if entry.event == "call_finished":

@@ -117,8 +117,11 @@ def _entry(record: dict[str, Any]) -> Entry | None:
 
 def read_forwards(
     file: BinaryIO, events: Collection[str], on_progress: Callable[[int], None]
-) -> Iterator[Entry]:
-    """Every line of these types. `on_progress` is told the bytes read. `file` may be a pipe."""
+) -> Iterator[Entry | None]:
+    """Every line of these types, and None for one that names such a type but cannot be read.
+
+    `on_progress` is told the bytes read. `file` may be a pipe.
+    """
     # Most lines are of other types, and looking costs a fraction of parsing.
     may_be_wanted = re.compile("|".join(events).encode()).search
     done, rest = 0, b""
@@ -127,8 +130,9 @@ def read_forwards(
         on_progress(done)
         lines = (rest + block).splitlines(keepends=True)
         rest = lines.pop()[-_LONGEST_LINE:] if block else b""
-        for record in filter(None, map(_record, filter(may_be_wanted, lines))):
-            if record.get("type") in events and (entry := _entry(record)):
+        for record in map(_record, filter(may_be_wanted, lines)):
+            entry = _entry(record) if record else None
+            if entry is None or entry.event in events:
                 yield entry
 
 
