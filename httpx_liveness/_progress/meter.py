@@ -191,7 +191,9 @@ class Meter:
 
     def end(self) -> None:
         """The body has ended cleanly. A whole final frame counts without its blank line."""
-        self._has_ended = self._tail[0] is None or self._judge_tail(is_end=True)
+        judge, *pending = self._tail[:2]
+        has_work = pending or (judge and judge.holds_half_a_frame)
+        self._has_ended = not has_work or self._judge_tail(is_end=True)
 
     def _judge_tail(self, *, is_end: bool) -> bool:
         # Owned already only on re-entry, from a signal handler or from `is_progress`.
