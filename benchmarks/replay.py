@@ -68,7 +68,7 @@ def replay(source, calls, chance):
         could_hedge = delay < math.inf and budget.spend(key.origin, SHARE)
         hedged = could_hedge and wait > delay
         if could_hedge and not hedged:
-            budget.refund(key.origin)
+            budget.refund(key.origin, SHARE)
         # A hedge takes as long as some other call did. If it wins, its time is the one recorded.
         second = chance.choice(waits[key]) if hedged else math.inf
         pace.record(key, second if delay + second < wait else wait)

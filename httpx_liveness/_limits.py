@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import ipaddress
 from math import inf
+from typing import Literal
 
 from ._settings import Layer
 
@@ -60,12 +61,16 @@ class Limits:
         self.repeat_limit: float = get("repeat_limit", 256)
         self.require_complete: bool = get("require_complete", False)
         self.reconnects: float = get("reconnects", 0) if is_replayable else 0
+        self.hedge_budget: float = get("hedge_budget", 0.1)
+        may_hedge = is_replayable and self.hedge_budget
+        self.hedge_after: float | Literal["auto"] = get("hedge_after", inf) if may_hedge else inf
         self.breaker_threshold: float = get("breaker_threshold", inf)
         self.breaker_cooldown: float = get("breaker_cooldown", 60.0)
         self.probe_interval: float = get("probe_interval", inf if local else 300.0)
         self.probe_timeout: float = get("probe_timeout", 30.0)
         self.probe_failures: float = get("probe_failures", 3)
         self.heartbeat_interval: float = get("heartbeat_interval", 120.0)
+        self.enforce: bool = get("enforce", True)
         self.label: str | None = get("label")
         # Background jobs, whose streams are the ones that get resumed, run for hours.
         self.ceiling: float = get("max_call_seconds") or (

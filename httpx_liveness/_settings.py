@@ -10,7 +10,7 @@ import numbers
 import warnings
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 Layer = dict[str, Any]
 
@@ -30,28 +30,42 @@ class Settings(TypedDict, total=False):
     repeat_limit: int | None
     require_complete: bool | None
     reconnects: int | None
+    hedge_after: float | Literal["auto"] | None
+    hedge_budget: float | None
     breaker_threshold: int | None
     breaker_cooldown: float | None
     probe_interval: float | None
     probe_timeout: float | None
     probe_failures: int | None
     heartbeat_interval: float | None
+    enforce: bool | None
     label: str | None
 
 
 _NAMES = tuple(Settings.__annotations__)
-_SWITCHES = ("require_complete",)
+_SWITCHES = ("require_complete", "enforce")
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
 }
 _COUNTS = ("repeat_limit", "reconnects", "breaker_threshold", "probe_failures")
+_SECONDS = "a number of seconds, 0 or more"
+_WANTED = {
+    **dict.fromkeys(_SWITCHES, "true or false"),
+    **dict.fromkeys(_COUNTS, "an integer, 0 or more"),
+    "hedge_after": f"auto, or {_SECONDS}",
+    "hedge_budget": "a number, 0 or more",
+}
 
 
 def _checked(name: str, value: object, where: str) -> float | str:
     if name == "label":
         if not isinstance(value, str):
             raise TypeError(f"{where} must be a string, not {type(value).__name__}")
+        return value
+    if name == "hedge_after" and isinstance(value, str):
+        if value != "auto":
+            raise ValueError(f'{where} must be a number or "auto", not {value!r}')
         return value
     if name in _SWITCHES:
         if not isinstance(value, bool):
@@ -62,8 +76,8 @@ def _checked(name: str, value: object, where: str) -> float | str:
     number = float(value)
     if not number >= 0:
         raise ValueError(f"{where} must be 0 or more, not {number:g}")
-    # `reconnects` is an allowance, not a limit: off is none, and `inf` would read as endless.
-    is_limit = name != "reconnects"
+    # An allowance is not a limit: off is none, and `inf` would read as endless.
+    is_limit = name not in ("reconnects", "hedge_budget")
     if is_limit and number in (0, math.inf):
         return math.inf
     if name in _COUNTS and not isinstance(value, numbers.Integral):
@@ -99,14 +113,14 @@ def parse(name: str, text: str) -> object:
     try:
         if name == "label":
             return text
+        if name == "hedge_after" and text.lower() == "auto":
+            return "auto"
         if name in _SWITCHES:
             return _SWITCH_WORDS[text.lower()]
         value = int(text) if text.isdigit() else float(text)
         _checked(name, value, name)
     except (LookupError, TypeError, ValueError, OverflowError):
-        number = "an integer" if name in _COUNTS else "a number of seconds"
-        wanted = "true or false" if name in _SWITCHES else f"{number}, 0 or more"
-        raise ValueError(f"it must be {wanted}") from None
+        raise ValueError(f"it must be {_WANTED.get(name, _SECONDS)}") from None
     return value
 
 

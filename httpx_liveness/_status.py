@@ -25,6 +25,8 @@ EventType = Literal[
     "call_progressing",
     "probe_finished",
     "call_reconnected",
+    "call_hedged",
+    "limit_exceeded",
     "call_finished",
 ]
 
@@ -62,6 +64,9 @@ class CallStatus:
     """The longest wait for progress since then, one in course included, to within 1 s."""
     request_id: str | None = None
     """The provider's id for the request, which is the one header that is recorded."""
+    hedged: bool = False
+    """Whether a second attempt was sent beside the first."""
+    hedge_won: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,6 @@ class Event:
     """Seconds since the epoch."""
     call: CallStatus
     detail: str | None = None
-    """The message of a verdict, the cause of a reconnect, or the result of a probe."""
+    """A verdict's or a limit's message, the cause of a reconnect or hedge, or a probe's result."""
     first_progress_seconds: float | None = None
     """From the start of the call to its first progress, once there has been any."""

@@ -3,29 +3,16 @@
 import json
 
 import pytest
-from support.bodies import DONE, PING, data, delta, in_turn, repeats, sends, token
+from support.bodies import DONE, PING, ROLE, data, in_turn, plays, repeats, sends, token
 from support.checks import ROOT, ends_at
 from support.clients import CHAT, eventually
 
 from httpx_liveness import CircuitOpen, StreamStalled, StreamTruncated
 
-ROLE = delta(role="assistant", content="")
 FINISH = data({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
 GEMINI = "/v1beta/models/gemini-x:streamGenerateContent?alt=sse"
 BEDROCK = "/model/anthropic.claude-x%3A0/converse-stream"
 PATHS = [CHAT, "/v1/responses", "/v1/messages", GEMINI, "/api/chat", "/v2/chat", BEDROCK]
-
-
-def plays(*script, then="finish", **options):
-    """Bytes are sent, and a number is a pause."""
-
-    def handle(peer):
-        sends(then="read_body", **options)(peer)
-        for step in script:
-            peer.send(step) if isinstance(step, bytes) else peer.pause(step)
-        then(peer) if callable(then) else getattr(peer, then)()
-
-    return handle
 
 
 @pytest.fixture(params=PATHS)
@@ -206,7 +193,9 @@ def test_models_applies_to_a_model_in_the_path(path, model, provide, make_client
 )
 def test_defaults(method, path, arguments, first_progress, ceiling, provide, make_client, names):
     client = make_client()
-    client.fetch(provide().url.replace("127.0.0.1", "provider.test") + path, method, **arguments)
+    client.fetch(
+        provide("healthy").url.replace("127.0.0.1", "provider.test") + path, method, **arguments
+    )
     limits = client.transport._shared.newest.limits
     assert (limits.stall, limits.first_progress, limits.ceiling) == (600, first_progress, ceiling)
 

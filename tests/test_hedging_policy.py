@@ -95,7 +95,7 @@ def test_a_share_of_one_hedges_hundreds_at_once_and_leaves_the_savings_alone():
 def test_a_refund_gives_one_hedge_back():
     made = Budget()
     drain(made)
-    made.refund("a")
+    made.refund("a", 0.1)
     assert drain(made) == 1
 
 
@@ -155,7 +155,7 @@ def test_a_signal_at_any_step_leaves_the_pace_valid(handler):
 def test_an_interrupt_at_any_step_costs_at_most_the_hedge_in_hand():
     for step in itertools.count():
         made = Budget()
-        drain(made), made.refund("a")
+        drain(made), made.refund("a", 0.1)
         if not at_step(step, interrupt, lambda: made.spend("a", 0.1)):  # noqa: B023
             break
         assert drain(made) in (0, 1)
@@ -165,7 +165,7 @@ def test_an_interrupt_at_any_step_costs_at_most_the_hedge_in_hand():
 def test_two_threads_never_spend_the_same_hedge():
     for step in itertools.count():
         made, spent = Budget(), []
-        drain(made), made.refund("a")
+        drain(made), made.refund("a", 0.1)
 
         def spend(made=made, spent=spent):
             spent.append(made.spend("a", 0.1))

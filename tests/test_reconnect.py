@@ -1,6 +1,6 @@
 import anyio
 import pytest
-from support.bodies import DONE, PING, in_turn, repeats, sends, silent, token
+from support.bodies import DONE, PING, hangs_up, in_turn, repeats, sends, silent, token
 from support.checks import ends_at
 from support.clients import eventually
 
@@ -10,11 +10,6 @@ from httpx_liveness._supervision.call import Call
 ANSWER = token() + DONE
 HEALTHY = sends(ANSWER, headers={"X-Attempt": "second"})
 JSON = "application/json"
-
-
-def hangs_up(peer):
-    peer.read_body()
-    peer.hang_up()
 
 
 @pytest.fixture

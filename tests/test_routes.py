@@ -17,7 +17,15 @@ from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, TCP
 from httpx_liveness._network.keepalive import SocketOptions
 from httpx_liveness.testing import FaultyProvider
 
-FAULTS = ("healthy", "comment_pings", "endless_drip", "silence", "healthy")
+FAULTS = (
+    "healthy",
+    "comment_pings",
+    "endless_drip",
+    "silence",
+    "healthy",
+    "empty_deltas",
+    "healthy",
+)
 
 
 def check_guards(client, url, provider):
@@ -34,6 +42,9 @@ def check_guards(client, url, provider):
     assert all(request.disconnected.wait(5) for request in provider.requests[1:3])
     assert client.fetch(url, content=iter([b"streamed ", b"upload"])).body.endswith(DONE)
     assert provider.requests[-1].body == b"streamed upload"
+    hedge = {"liveness": {"hedge_after": 0.2, "hedge_budget": 1}}
+    assert client.fetch(url + CHAT, extensions=hedge).body.endswith(DONE)
+    assert client.transport.status().hedge_won and provider.requests[-2].disconnected.wait(5)
 
 
 def option(client, url, level, name):

@@ -173,7 +173,7 @@ def test_a_call_without_a_stream_may_be_silent_up_to_its_ceiling():
 )
 def test_a_get_loses_its_defaults_at_the_headers(settings, is_subscription, sse, expected):
     limits = Limits(settings, wants_stream=False, is_subscription=is_subscription)
-    limits.headers_arrived(sse)
+    limits.headers_arrived(announce_sse=sse)
     assert (limits.stall, limits.first_progress, limits.ceiling) == expected
 
 

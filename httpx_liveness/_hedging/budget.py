@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
+
+from .._threads import Lock
 
 CAPACITY = 1024
 """Past this many origins, the one that was used longest ago is forgotten."""
@@ -23,7 +24,7 @@ class Budget:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._balances: OrderedDict[str, float] = OrderedDict()
 
     def earn(self, origin: str, share: float) -> None:
@@ -41,13 +42,14 @@ class Budget:
             self._add(origin, -1)
             return True
 
-    def refund(self, origin: str) -> None:
+    def refund(self, origin: str, share: float) -> None:
         """A hedge that was paid for has not been sent after all."""
-        self._add(origin, 1)
+        if share < 1:
+            self._add(origin, 1)
 
     def after_fork(self) -> None:
         """The thread that held the lock may not exist in the child."""
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def _add(self, origin: str, amount: float) -> None:
         with self._lock:

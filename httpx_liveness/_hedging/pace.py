@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from array import array
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from math import inf
 from typing import NamedTuple
+
+from .._threads import Lock
 
 CAPACITY = 1024
 """Past this many keys, the one that was recorded longest ago is forgotten."""
@@ -54,7 +55,7 @@ class Pace:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._samples: OrderedDict[PaceKey, _Samples] = OrderedDict()
 
     def record(self, key: PaceKey, seconds: float) -> None:
@@ -79,4 +80,4 @@ class Pace:
 
     def after_fork(self) -> None:
         """The thread that held the lock may not exist in the child. What was learnt still holds."""
-        self._lock = threading.RLock()
+        self._lock = Lock()

@@ -72,6 +72,10 @@ class Lease:
         if wake := self._wake:
             wake()
 
+    def take_free_slot(self) -> bool:
+        """For an attempt that is not worth a wait."""
+        return self._pool is not None and self._pool.grant_at_once(self)
+
     def attach(self, connection: Connection) -> None:
         previous, self._connection = self._connection, connection
         if previous:
@@ -137,11 +141,15 @@ class Pool(StandIn):
 
     # Slots.
 
-    def _claim(self, lease: Lease) -> None:
+    def grant_at_once(self, lease: Lease) -> bool:
         with self._lock:
             if len(self._holders) < self._max and not self._queue:
-                self._holders[lease] = None
-            else:
+                self._holders.setdefault(lease)
+            return lease in self._holders
+
+    def _claim(self, lease: Lease) -> None:
+        if not self.grant_at_once(lease):
+            with self._lock:
                 self._queue[lease] = None
         if lease.is_released:
             self.take_back(lease)

@@ -12,9 +12,9 @@ logger = logging.getLogger("httpx_liveness")
 
 
 def _level(kind: EventType, detail: str | None) -> int:
-    if kind == "call_reconnected" or (kind == "call_finished" and detail):
+    if kind in ("call_reconnected", "limit_exceeded") or (kind == "call_finished" and detail):
         return logging.WARNING
-    if kind in ("call_waiting", "call_progressing", "probe_finished"):
+    if kind in ("call_waiting", "call_progressing", "probe_finished", "call_hedged"):
         return logging.INFO
     return logging.DEBUG
 

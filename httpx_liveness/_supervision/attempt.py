@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Subject(NamedTuple):
     model: str | None
     dialect: Dialect | None = None
     """Set for a model call."""
+    wants_stream: bool = False
 
 
 class Head(NamedTuple):
@@ -57,7 +59,8 @@ class Attempt:
     """An attempt's phase, connection, progress and stall clock.
 
     Its *owner* is the thread or task that sends and reads, and only that takes the owner's steps.
-    There is no lock: anybody may read a field, and gets a value that was true a moment ago.
+    A hedge that wins passes to the call's owner, by a message. There is no lock: anybody may read
+    a field, and gets a value that was true a moment ago.
     """
 
     def __init__(self, subject: Subject, lease: Lease, probes: ProbeTally | None = None) -> None:
@@ -74,6 +77,7 @@ class Attempt:
         self._moved: Stamp = (now, 0.0)
         self._moved_in_kernel = self._moved
         self._heard_at = -inf
+        self._held: deque[bytes] | None = None
         self._on_next_chunk: Callable[[], None] | None = None
 
     # The owner's steps. The first five are those of a wire's `Observer`.
@@ -122,6 +126,20 @@ class Attempt:
         if notify := self._on_next_chunk:
             self._on_next_chunk = None
             notify()
+
+    def hold(self, chunk: bytes) -> None:
+        """Receive a chunk that the caller is not to have yet."""
+        if chunk:
+            self._held = self._held or deque()
+            self._held.append(chunk)
+            self.receive(chunk)
+
+    def take_held(self) -> Iterator[bytes]:
+        while self._held:
+            self.resume()
+            chunk = self._held.popleft()
+            self.pause()
+            yield chunk
 
     def pause(self) -> None:
         """It is the caller's turn."""
@@ -198,6 +216,16 @@ class Attempt:
     @property
     def first_output(self) -> Stamp | None:
         return self.meter.first_output if self.meter else None
+
+    @property
+    def has_good_output(self) -> bool:
+        head, meter = self.head, self.meter
+        is_ok = head is not None and head.status == 200
+        return bool(is_ok and meter and meter.first_output and not meter.opens_with_error)
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
 
     def longest_idle(self, reading: float) -> float | None:
         """`reading` is the stall clock's. After the answer, there is nothing left to wait for."""

@@ -46,6 +46,13 @@ class _Circuit:
         return None
 
 
+def _has_answered(call: Call, *, is_complete: bool = False) -> bool:
+    """An answer that a hedge got elsewhere says nothing for this origin and model."""
+    asked, answered = call.subject, call.attempt.subject
+    is_same = (asked.origin, asked.model) == (answered.origin, answered.model)
+    return is_same and (is_complete or call.attempt.first_output is not None)
+
+
 class Breaker:
     """One transport's circuits, for any thread, under one lock."""
 
@@ -65,17 +72,17 @@ class Breaker:
             trial.catch_up()
         with self._lock:
             circuit = self._circuits.pop(key, None)
-            if circuit is None or (circuit.trial and circuit.trial.attempt.first_output):
+            if circuit is None or (circuit.trial and _has_answered(circuit.trial)):
                 return None
             self._circuits[key] = circuit
             return circuit.refusal(call, now)
 
     def record(self, call: Call, verdict: Verdict, now: float) -> None:
-        """A call has ended."""
+        """A call has ended, or with `enforce=False` would have."""
         key, has_stalled = (call.subject.origin, call.subject.model), verdict.outcome == "stalled"
         if not has_stalled and key not in self._circuits:
             return
-        was_alive = verdict.outcome == "completed" or call.attempt.first_output
+        was_alive = _has_answered(call, is_complete=verdict.outcome == "completed")
         with self._lock:
             circuit = self._circuits.get(key)
             was_trial = circuit is not None and circuit.trial is call

@@ -10,6 +10,7 @@ from .._limits import Limits
 from .._process import unique_ids
 from .._progress.meter import SSE
 from .._status import CallStatus, EventType
+from .._text import seconds
 from .._threads import Lock
 from . import states, verdicts
 from .attempt import Attempt, Head
@@ -34,7 +35,7 @@ class Ending(NamedTuple):
 
 
 class Call:
-    """Any thread may end a call or one of its attempts. Only the owner begins an attempt.
+    """Any thread may end a call or one of its attempts. Only an attempt's owner begins it.
 
     The lock covers a step through `states.CALL`, with the fields that change in that step. It
     cannot keep out a signal handler that aborts on the same thread. So verdicts are only ever
@@ -58,12 +59,17 @@ class Call:
         self.first_id: str = previous.first_id if previous else self.id
         self.ceiling_from: float = previous.ceiling_from if previous else self.started_at
         self.attempt = attempt
+        """The one that the caller gets, unless a hedge wins."""
+        self.hedge: Attempt | None = None
+        self.exceeded: dict[str, Verdict] = {}
+        """With `enforce=False`, what would have ended the call, by setting."""
         self.head: Head | None = None
         """The one that the caller has, which a reconnect does not take back."""
         self.reconnects = 0
         self._first_number = number
         self._began = attempt.moved[0]
         self._earlier_bytes = 0
+        self._loser: Attempt | None = None
         self._state: CallState = "new"
         self._endings: list[Ending] = []
         self._listener: Listener | None = listener
@@ -100,10 +106,10 @@ class Call:
                 self.emit(effect, detail)
 
     def _release(self) -> None:
-        attempt = self.attempt
-        if verdict := self.verdict:
-            attempt.stop(verdict)
-        attempt.release()
+        for attempt in filter(None, (self.attempt, self.hedge, self._loser)):
+            if verdict := self.verdict:
+                attempt.stop(verdict if attempt is self.attempt else verdicts.DROPPED)
+            attempt.release()
 
     def emit(self, kind: EventType, detail: str | None = None) -> None:
         if listener := self._listener:
@@ -137,15 +143,58 @@ class Call:
         self._run(effects, cause)
         return bool(effects)
 
+    def report_first(self, first: Attempt, *, is_good: bool) -> bool:
+        """The first attempt of a race has shown what it is worth. True if the hedge has won, or
+        still may."""
+        with self._lock:
+            effects = self._advance("first_wins" if is_good else "first_falters")
+            if effects and self.hedge:
+                self.hedge.stop(verdicts.DROPPED)
+            is_open = self.state in ("racing", "rescuing") or self.attempt is not first
+        self._run(effects)
+        return is_open
+
+    # The steps of the hedge's owner.
+
+    def add_hedge(self, first: Attempt, hedge: Attempt) -> bool:
+        """False if it is too late for one."""
+        with self._lock:
+            if effects := self._advance("hedge") if self.attempt is first else ():
+                self.hedge = hedge
+        waited = seconds(_clock.awake() - first.moved[0])
+        self._run(effects, f"no output after {waited}, so a second attempt to {hedge.subject.host}")
+        return bool(effects)
+
+    def prefer_hedge(self) -> bool:
+        """False if the first attempt has won, or the call has ended."""
+        with self._lock:
+            effects = self._advance("hedge_wins")
+            if effects and self.hedge:
+                self._loser, self.attempt = self.attempt, self.hedge
+                self._loser.stop(verdicts.DROPPED)
+        self._run(effects)
+        return bool(effects)
+
     # Anybody's steps.
+
+    def enforce(self, verdict: Verdict, attempt: Attempt | None = None) -> None:
+        """A limit has been reached: the attempt's, or else the call's."""
+        if not self.limits.enforce:
+            if self.exceeded.setdefault(verdict.setting or "", verdict) is verdict:
+                self.emit("limit_exceeded", verdict.message)
+        elif attempt:
+            self.end_attempt(attempt, verdict)
+        else:
+            self.finish(verdict)
 
     def end_attempt(self, attempt: Attempt, verdict: Verdict) -> None:
         """The call ends with it, unless another attempt may take its place."""
-        event: CallEvent = "fail"
-        if self.limits.reconnects and not attempt.has_progressed:
-            event = "drop"
+        is_curable = self.limits.reconnects and not self.has_given_progress
         with self._lock:
-            effects = self._advance(event, verdict) if attempt is self.attempt else ()
+            if attempt is self.attempt:
+                effects = self._advance("drop" if is_curable else "fail", verdict)
+            else:
+                effects = self._advance("drop_hedge") if attempt is self.hedge else ()
             if effects:
                 attempt.stop(verdict)
         self._run(effects)
@@ -167,7 +216,7 @@ class Call:
         """The caller has no more use for the call. Under somebody who does, that is an abort."""
         if self.verdict:
             self.finish(self.verdict)
-        elif self.attempt.stopwatch.running:
+        elif self.head is None or self.attempt.stopwatch.running:
             self.abort(reason)
         else:
             self.give_up(verdicts.aborted(self.subject.host, reason) if is_stranger else None)
@@ -176,22 +225,34 @@ class Call:
         """End a call that nobody is reading. With the whole answer delivered, it is complete."""
         attempt = self.attempt
         attempt.catch_up()
-        if attempt.head and attempt.bytes_received == attempt.head.length:
-            verdict = verdicts.DRAINED
-        elif attempt.meter and attempt.meter.answered:
-            verdict = verdicts.ANSWERED
+        if attempt.head and attempt.meter and not attempt.is_holding:
+            if attempt.bytes_received == attempt.head.length:
+                verdict = verdicts.DRAINED
+            elif attempt.meter.answered:
+                verdict = verdicts.ANSWERED
         self.finish(verdict or verdicts.CLOSED)
 
     def after_fork(self) -> None:
         """The call is the parent's to end and to report."""
         self._lock, self._listener = Lock(), None
-        self.attempt.after_fork()
+        for attempt in filter(None, (self.attempt, self.hedge, self._loser)):
+            attempt.after_fork()
         self.abort("it belongs to the process that forked this one")
 
     # Questions. Those about progress are answered as of the last `catch_up`.
 
     def catch_up(self, *, only_if_quick: bool = False) -> bool:
         return self.attempt.catch_up(only_if_quick=only_if_quick)
+
+    @property
+    def live_attempts(self) -> list[Attempt]:
+        attempts = dict.fromkeys((self.attempt, self.hedge))
+        return [attempt for attempt in attempts if attempt and not attempt.verdict]
+
+    @property
+    def has_given_progress(self) -> bool:
+        """Whether the caller may have had some. After that, nothing can be sent again."""
+        return self.head is not None and self.attempt.has_progressed
 
     @property
     def ending(self) -> Ending | None:
@@ -240,8 +301,8 @@ class Call:
             state=verdict.outcome if verdict else "active",
             phase=attempt.phase,
             attempt=self.number,
-            response_seen=self.head is not None,
-            status_code=self.status_code,
+            response_seen=head is not None,
+            status_code=head.status if head else None,
             elapsed_seconds=now_with_sleep - self.started_at,
             idle_seconds=max(0.0, now - attempt.last_progress[0]),
             silent_seconds=max(0.0, now - attempt.heard_at),
@@ -251,4 +312,6 @@ class Call:
             first_output_seconds=self._since_start(attempt.first_output),
             longest_idle_seconds=attempt.longest_idle(reading),
             request_id=head.request_id if head else None,
+            hedged=self.hedge is not None,
+            hedge_won=self._loser is not None,
         )

@@ -15,7 +15,7 @@ from .attempt import Attempt
 from .call import Call
 from .suspicion import Suspicion
 from .verdicts import Verdict
-from .waits import current_wait, verdict_after
+from .waits import Wait, current_wait, verdict_after
 
 _SOON = 0.005
 
@@ -26,7 +26,7 @@ def check_connect(call: Call, attempt: Attempt, now: float) -> float:
         due = attempt.moved[0] + limit
         if due > now:
             return due
-        call.end_attempt(attempt, verdicts.connect_timeout(attempt.subject.host, limit))
+        call.enforce(verdicts.connect_timeout(attempt.subject.host, limit), attempt)
     return inf if attempt.phase == "receiving" else now + limit
 
 
@@ -48,13 +48,13 @@ class Checks:
 
     def run(self, now: float, *, slept: bool, only_if_quick: bool) -> float | None:
         """None if judging would not be quick, and this has to be done again where it may wait."""
-        attempt, limits = self._attempt, self._call.limits
+        attempt = self._attempt
         if not attempt.catch_up(only_if_quick=only_if_quick):
             return None
         wire = attempt.wire
         peer_due = self._check_peer(now, wire)
         probe_due = self._check_probes(now, slept)
-        wait = current_wait(attempt, limits, now)
+        wait = self._wait(now)
         stall_due = now + wait.left
 
         if wire and (stall_due <= now or self._unreachable_at() <= now):
@@ -64,7 +64,7 @@ class Checks:
             if not attempt.catch_up(only_if_quick=only_if_quick):
                 return None
             if verdict := self._verdict(now, lag=now - min(now, caught_up_at)):
-                self._call.end_attempt(attempt, verdict)
+                self._call.enforce(verdict, attempt)
             stall_due = now + min(0.5, max(_SOON, (now - self._suspicion.since) / 4))
         else:
             self._suspicion = None
@@ -73,10 +73,16 @@ class Checks:
 
         return min(stall_due, peer_due, probe_due)
 
+    def _wait(self, now: float) -> Wait:
+        """With `enforce=False`, a limit is of no more interest once it has been reported."""
+        reported = self._call.exceeded
+        wait = current_wait(self._attempt, self._call.limits, now, reported)
+        return wait._replace(limit=inf) if wait.setting in reported else wait
+
     def _verdict(self, now: float, lag: float) -> Verdict | None:
         """What held already `lag` seconds ago, when the reader had caught up."""
         attempt, limits = self._attempt, self._call.limits
-        wait = current_wait(attempt, limits, now)
+        wait = self._wait(now)
         if wait.left <= -lag:
             return verdict_after(wait, attempt, limits, now)
         if now - lag >= self._unreachable_at():
@@ -115,4 +121,5 @@ class Checks:
 
     def _unreachable_at(self) -> float:
         probes = self._attempt.probes
-        return probes.exhausted_at(self._attempt) if probes else inf
+        is_reported = "probe_failures" in self._call.exceeded
+        return probes.exhausted_at(self._attempt) if probes and not is_reported else inf

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
+from typing import NamedTuple
 
 from .. import _clock
 from . import verdicts
@@ -17,6 +18,11 @@ from .heartbeat import Heartbeat
 from .waits import shortest_wait
 
 _SHORTEST_SLEEP = 0.5  # A smaller gap between the two clocks may be a thread's bad luck.
+
+
+class _HedgePlan(NamedTuple):
+    delay: float
+    launch: Callable[[], object]
 
 
 class Monitor:
@@ -38,6 +44,8 @@ class Monitor:
         self._heartbeat = Heartbeat(call)
         self._time_asleep = call.started_at - call.attempt.moved[0]
         self._slept = False
+        self._hedge_plan: _HedgePlan | None = None
+        self._hedged: Attempt | None = None
 
     # Asking for a look.
 
@@ -64,6 +72,14 @@ class Monitor:
         )
         self.look_by(now + first_limit)
 
+    def plan_hedge(self, delay: float, launch: Callable[[], object]) -> None:
+        """`launch` is called once the attempt has been sent for so long. It must not wait."""
+        self._hedge_plan = _HedgePlan(delay, launch)
+        self.look_by(_clock.awake() + delay)
+
+    def call_off_hedge(self) -> None:
+        self._hedge_plan = None  # It would keep the owner from being collected.
+
     def headers_arrived(self, attempt: Attempt) -> None:
         self._expect_last_frame(attempt)
         if attempt.may_drain and attempt.head and attempt.head.is_error:  # Its body may be empty.
@@ -86,34 +102,52 @@ class Monitor:
     def begin_look(self, now: float, now_with_sleep: float) -> float:
         """The checks that need no judging, and so never wait for anything."""
         self._wanted.clear()
-        ceiling_left = self.check_ceiling(now_with_sleep)
-        return min(now + ceiling_left, check_connect(self.call, self.call.attempt, now))
+        ceiling_due = now + self.check_ceiling(now_with_sleep)
+        connects = (check_connect(self.call, attempt, now) for attempt in self.call.live_attempts)
+        return min(ceiling_due, self._check_hedge(now), *connects)
 
     def check_ceiling(self, now_with_sleep: float) -> float:
         call, left = self.call, self._ceiling_left(now_with_sleep)
-        if left <= 0:
-            call.finish(verdicts.deadline_exceeded(call.subject.host, call.limits.ceiling))
-        return left
+        if left > 0:
+            return left
+        call.enforce(verdicts.deadline_exceeded(call.subject.host, call.limits.ceiling))
+        return inf
+
+    def _check_hedge(self, now: float) -> float:
+        """While a hedge is planned, the owner judges each chunk, and calls it off at the first
+        output."""
+        plan, attempt = self._hedge_plan, self.call.attempt
+        if plan is None or attempt is self._hedged:
+            return inf
+        due = (attempt.moved[0] if attempt.is_sent else now) + plan.delay
+        if due > now:
+            return due
+        self._hedged = attempt
+        plan.launch()
+        return inf
 
     def _ceiling_left(self, now_with_sleep: float) -> float:
         return self.call.ceiling_from + self.call.limits.ceiling - now_with_sleep
 
     def examine(self, now: float, *, only_if_quick: bool = False) -> float | None:
         """None if judging would not be quick, and this has to be done again where it may wait."""
-        attempt, due = self.call.attempt, inf
-        if not attempt.verdict:
-            checks = self._checks.get(attempt)
-            checks = checks or Checks(self.call, attempt, self._keepalive_budget, self.wake)
-            self._checks = {attempt: checks}
+        call, due = self.call, inf
+        self._checks = {
+            attempt: self._checks.get(attempt)
+            or Checks(call, attempt, self._keepalive_budget, self.wake)
+            for attempt in call.live_attempts
+        }
+        for attempt, checks in self._checks.items():
             self._expect_last_frame(attempt)  # Before judging, so that no chunk falls between.
             checked = checks.run(now, slept=self._slept, only_if_quick=only_if_quick)
             if checked is None:
                 return None
-            due = checked
+            due = min(due, checked)
         self._slept = False
         return min(due, now + self._next_wait(), self._heartbeat.check(now))
 
     def _next_wait(self) -> float:
         """Progress, or the next phase, can begin a wait that needs a look so soon."""
         limits = self.call.limits
-        return shortest_wait(self.call.attempt, limits) * limits.share_until_heartbeat
+        waits = (shortest_wait(attempt, limits) for attempt in self.call.live_attempts)
+        return min(waits, default=inf) * limits.share_until_heartbeat

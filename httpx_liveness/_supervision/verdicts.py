@@ -17,6 +17,9 @@ class Verdict(NamedTuple):
     is_reusable: bool = False
     """Whether the response was read to its end, so that its connection can serve another."""
 
+    setting: str | None = None
+    """The limit that it enforces, if any."""
+
     @property
     def is_forced(self) -> bool:
         return self.message is not None
@@ -32,14 +35,25 @@ FAILED = Verdict("failed")
 DROPPED = Verdict("failed", "another attempt has taken its place")
 
 
+def _limit(outcome: Outcome, what: str, setting: str, value: float) -> Verdict:
+    return Verdict(outcome, f"{what} ({setting}={value:g})", setting=setting)
+
+
 def stalled(host: str, seen: str, setting: str, limit: float) -> Verdict:
-    message = f"no progress from {host} for {seconds(limit)}, {seen} ({setting}={limit:g})"
-    return Verdict("stalled", message)
+    return _limit(
+        "stalled", f"no progress from {host} for {seconds(limit)}, {seen}", setting, limit
+    )
 
 
 def no_output(host: str, seen: str, limit: float) -> Verdict:
-    message = f"no output from {host} after {seconds(limit)}, {seen}"
-    return Verdict("stalled", f"{message} (first_output_timeout={limit:g})")
+    what = f"no output from {host} after {seconds(limit)}, {seen}"
+    return _limit("stalled", what, "first_output_timeout", limit)
+
+
+def left_open(host: str, setting: str, limit: float) -> Verdict:
+    """What `DRAINED` would say. It is only ever reported."""
+    what = f"the body from {host} stayed open for {seconds(limit)} after all that matters"
+    return _limit("completed", what, setting, limit)
 
 
 def truncated(host: str, *, is_error: bool) -> Verdict:
@@ -48,14 +62,14 @@ def truncated(host: str, *, is_error: bool) -> Verdict:
 
 
 def deadline_exceeded(host: str, limit: float) -> Verdict:
-    message = f"the call to {host} was not over after {seconds(limit)} (max_call_seconds={limit:g})"
-    return Verdict("deadline_exceeded", message)
+    what = f"the call to {host} was not over after {seconds(limit)}"
+    return _limit("deadline_exceeded", what, "max_call_seconds", limit)
 
 
 def connect_timeout(host: str, limit: float) -> Verdict:
     """The one verdict that is raised as a stock error."""
-    message = f"no connection to {host} after {seconds(limit)} (connect_timeout={limit:g})"
-    return Verdict("failed", message)
+    what = f"no connection to {host} after {seconds(limit)}"
+    return _limit("failed", what, "connect_timeout", limit)
 
 
 def connection_lost(host: str) -> Verdict:
@@ -64,19 +78,16 @@ def connection_lost(host: str) -> Verdict:
 
 
 def unreachable(host: str, silent: float, failures: float) -> Verdict:
-    return Verdict(
-        "provider_unreachable",
-        f"no byte from {host} for {seconds(silent)}, and no response to the probes "
-        f"(probe_failures={failures:g})",
-    )
+    what = f"no byte from {host} for {seconds(silent)}, and no response to the probes"
+    return _limit("provider_unreachable", what, "probe_failures", failures)
 
 
 def circuit_open(host: str, threshold: float, wait: float) -> Verdict:
-    return Verdict(
-        "circuit_open",
+    what = (
         f"nothing was sent to {host}, because the last calls to it stalled; the next trial is in "
-        f"{seconds(wait)} (breaker_threshold={threshold:g})",
+        f"{seconds(wait)}"
     )
+    return _limit("circuit_open", what, "breaker_threshold", threshold)
 
 
 def aborted(host: str, reason: object) -> Verdict:

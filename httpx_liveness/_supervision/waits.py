@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from math import inf
 from typing import NamedTuple
 
@@ -24,8 +25,10 @@ class Wait(NamedTuple):
         return self.limit - self.so_far
 
 
-def current_wait(attempt: Attempt, limits: Limits, now: float) -> Wait:
-    """Of the limits that apply now, the one that is nearest."""
+def current_wait(
+    attempt: Attempt, limits: Limits, now: float, reported: Container[str] = ()
+) -> Wait:
+    """Of the limits that apply now, the nearest. One that has been `reported` gives way."""
     reading, head, meter = attempt.stopwatch.read(now), attempt.head, attempt.meter
     idle = reading - attempt.last_progress[1]
     if attempt.phase in ("queued", "connecting"):
@@ -36,7 +39,10 @@ def current_wait(attempt: Attempt, limits: Limits, now: float) -> Wait:
         return Wait("stall_timeout", limits.stall, idle)
     for_progress = Wait(*limits.before_output(has_progressed=attempt.has_progressed), idle)
     for_output = Wait("first_output_timeout", limits.first_output, reading - attempt.moved[1])
-    return for_output if for_output.left < for_progress.left else for_progress
+    if for_output.setting in reported:
+        return for_progress
+    is_nearer = for_output.left < for_progress.left or for_progress.setting in reported
+    return for_output if is_nearer and for_output.limit < inf else for_progress
 
 
 def shortest_wait(attempt: Attempt, limits: Limits) -> float:
@@ -48,9 +54,10 @@ def shortest_wait(attempt: Attempt, limits: Limits) -> float:
 
 def verdict_after(wait: Wait, attempt: Attempt, limits: Limits, now: float) -> Verdict:
     is_finished = attempt.meter is not None and attempt.meter.finished
-    if wait.setting == "drain_timeout" or (is_finished and _may_drain(attempt, limits)):
-        return verdicts.DRAINED
     host, seen = attempt.subject.host, _seen(attempt, now)
+    if wait.setting == "drain_timeout" or (is_finished and _may_drain(attempt, limits)):
+        left_open = verdicts.left_open(host, wait.setting, wait.limit)
+        return verdicts.DRAINED if limits.enforce else left_open
     if wait.setting == "first_output_timeout":
         opening = "only the opening of an answer"
         return verdicts.no_output(host, opening if attempt.has_progressed else seen, wait.limit)

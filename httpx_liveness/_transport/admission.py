@@ -8,6 +8,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from .. import _clock
+from .._hedging import policy
 from .._limits import Limits, is_local
 from .._network.loops import Loop
 from .._network.pool import Lease
@@ -54,7 +55,7 @@ class Admission:
         limits = Limits(
             shared.precedence.explicit(name, subject.model, layers),
             local=shared.is_unix or is_local(name),
-            wants_stream=purpose.wants_stream,
+            wants_stream=subject.wants_stream,
             is_subscription=purpose.is_subscription,
             is_resumed=purpose.is_resumed,
             is_replayable=body is not None,
@@ -91,7 +92,7 @@ class Admission:
         elif previous:
             self.monitor.check_ceiling(call.started_at)
         if not call.verdict and (refusal := shared.breaker.refusal(call, call.started_at)):
-            call.finish(refusal)
+            call.enforce(refusal)
 
 
 def new_attempt(
@@ -106,6 +107,12 @@ def new_attempt(
 
 def _on_event(shared: Shared, kind: EventType, call: Call, detail: str | None) -> None:
     shared.reporter.report(kind, call, detail)
-    if kind == "call_finished" and call.verdict:
+    if kind == "limit_exceeded":
+        for verdict in list(call.exceeded.values()):
+            if verdict.outcome == "stalled":
+                shared.breaker.record(call, verdict, _clock.with_sleep())
+    elif kind == "call_finished" and call.verdict:
+        if call.verdict.outcome == "completed":
+            policy.learn(call.attempt)
         shared.breaker.record(call, call.verdict, _clock.with_sleep())
         supervisor.remove(call)  # Last: while it is listed, a scan can run all this again.

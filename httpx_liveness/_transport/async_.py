@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from .._network.async_wire import AsyncWire
 from .._network.loops import Loop, running_loop
@@ -17,6 +17,7 @@ from .._threads import LONGEST_WAIT, patience
 from .._typing import RequestT, ResponseT
 from .base import TransportBase
 from .exchange import Exchange
+from .race import Entrant, Race, hold, must_hold
 
 if TYPE_CHECKING:
     import httpx
@@ -38,15 +39,16 @@ class AsyncTransport(TransportBase[RequestT, ResponseT]):
             exchange.start(loop)
             if patience() < LONGEST_WAIT:
                 loop.spawn(partial(_await_a_thread, loop, exchange.call.attempt))
-            response = await _send(exchange, stock_send)
-            body = exchange.library.stream_class(AsyncBody)(exchange, response, stock_send)
-            return cast(ResponseT, exchange.respond(response, body))
+            sender = _Sender(exchange, stock_send)
+            reply = await sender.send(loop)
+            body = exchange.library.stream_class(AsyncBody)(sender, reply)
+            return cast(ResponseT, exchange.respond(reply.response, body))
         except GeneratorExit:
             supervisor.abandon(exchange.call)
             raise
         except BaseException:  # Only the caller's own cancellation finds no verdict.
             exchange.call.finish(verdicts.CLOSED)
-            await _close_cut_wire(exchange.call.attempt)
+            await _clean_up(exchange.call.attempt)
             raise
 
     async def aclose(self) -> None:
@@ -66,63 +68,123 @@ async def _await_a_thread(loop: Loop, attempt: Attempt) -> None:
         await loop.wait(loop.event(), pause)
 
 
-async def _send(exchange: Exchange, stock_send: Send) -> httpx.Response:
-    while True:
+class _Reply(NamedTuple):
+    """The stock transport's response, and its body, of which some may have been read."""
+
+    response: httpx.Response
+    stream: httpx.AsyncByteStream
+    chunks: AsyncIterator[bytes]
+
+
+class _Sender:
+    """Gets a call its response. A hedge has a task of its own; the rest is the owner's."""
+
+    def __init__(self, exchange: Exchange, stock_send: Send) -> None:
+        self.exchange = exchange
+        self._stock_send = stock_send
+
+    async def send(self, loop: Loop) -> _Reply:
+        exchange = self.exchange
+        while True:
+            attempt = exchange.call.attempt
+            try:
+                race = exchange.race()
+                return await (self._race(race, loop) if race else self.request(exchange.entrant))
+            except Exception as error:
+                try:
+                    if not exchange.recover(error):
+                        raise
+                finally:
+                    await _clean_up(attempt)
+
+    async def request(self, entrant: Entrant) -> _Reply:
+        exchange = self.exchange
+
+        async def trace(step: str, info: Mapping[str, object]) -> None:
+            if callers := exchange.follow(entrant.attempt, step, info):
+                await cast("Awaitable[object]", callers(step, info))
+
+        response = await self._stock_send(exchange.outgoing(entrant, trace))
+        exchange.accept(entrant.attempt, response)
+        stream = cast("httpx.AsyncByteStream", response.stream)
+        return _Reply(response, stream, aiter(stream))
+
+    async def _race(self, race: Race, loop: Loop) -> _Reply:
+        call, first, hedge_is_in = self.exchange.call, self.exchange.entrant, loop.event()
+        hedges: list[_Reply] = []
+        hedge = partial(self._hedge, race, hedges, hedge_is_in.set)
+        race.begin(loop.call_soon, partial(loop.spawn, hedge))
+        result = await self._read_ahead(first)
+        if race.first_is_in():
+            await loop.wait(hedge_is_in, None)
+        if hedges:
+            await _discard(first.attempt, result)
+            result = hedges.pop()
+        if call.attempt.verdict:
+            await _discard(call.attempt, result)
+            raise AttemptStopped
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    async def _hedge(self, race: Race, hedges: list[_Reply], wake: Callable[[], None]) -> None:
+        if entrant := race.enter_hedge():
+            reply = None
+            try:
+                result = await self._read_ahead(entrant)
+                reply = None if isinstance(result, Exception) else result
+            finally:
+                has_won = race.hedge_is_in(entrant.attempt, has_failed=reply is None)
+                hedges += [reply] if reply and has_won else []
+                wake()
+            if not has_won:
+                await _discard(entrant.attempt, result)
+
+    async def _read_ahead(self, entrant: Entrant) -> _Reply | Exception:
         try:
-            return await _request(exchange, exchange.call.attempt, stock_send)
+            reply = await self.request(entrant)
+            needs_more = must_hold(entrant.attempt)
+            while needs_more:
+                needs_more = hold(entrant.attempt, await anext(reply.chunks, None))
         except Exception as error:
-            if not await _recover(exchange, error):
-                raise
+            return error
+        return reply
 
 
-async def _request(exchange: Exchange, attempt: Attempt, stock_send: Send) -> httpx.Response:
-    async def trace(step: str, info: Mapping[str, object]) -> None:
-        if callers := exchange.follow(attempt, step, info):
-            await cast("Awaitable[object]", callers(step, info))
-
-    response = await stock_send(exchange.outgoing(attempt, trace))
-    exchange.accept(attempt, response)
-    return response
+async def _discard(attempt: Attempt, result: _Reply | Exception) -> None:
+    await _clean_up(attempt, result.chunks if isinstance(result, _Reply) else None)
 
 
-async def _recover(exchange: Exchange, error: Exception) -> bool:
-    attempt = exchange.call.attempt
-    try:
-        return exchange.recover(error)
-    finally:
-        await _close_cut_wire(attempt)
-
-
-async def _close_cut_wire(attempt: Attempt) -> None:
-    """The loop would do this by itself, but it may not get another turn."""
+async def _clean_up(attempt: Attempt, chunks: AsyncIterator[bytes] | None = None) -> None:
+    """After an attempt has been cut. The loop would close its wire, but may get no other turn."""
     if isinstance(wire := attempt.lease.wire, AsyncWire):
-        await wire.aclose()
-
-
-async def _run_out(chunks: AsyncIterator[bytes]) -> None:
-    """Let httpcore's nested generators meet the cut wire. Dropped half-way, they make trio warn."""
-    with contextlib.suppress(Exception):
-        async for _ in chunks:
-            pass
+        with contextlib.suppress(Exception):
+            await wire.aclose()
+            # Let httpcore's nested generators meet it. Dropped half-way, they make trio warn.
+            while chunks and await anext(chunks, None) is not None:
+                pass
 
 
 class AsyncBody:
     """A response's body. One task at a time reads it, and anybody may close it."""
 
-    def __init__(self, exchange: Exchange, response: httpx.Response, stock_send: Send) -> None:
-        self._exchange = exchange
-        self._stream = cast("httpx.AsyncByteStream", response.stream)
-        self._stock_send = stock_send
+    def __init__(self, sender: _Sender, reply: _Reply) -> None:
+        self._sender = sender
+        self._stream, self._chunks = reply.stream, reply.chunks
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        exchange = self._exchange
+        exchange, is_reconnect = self._sender.exchange, False
         try:
             exchange.start_reading()
             while True:
-                attempt, chunks = exchange.call.attempt, aiter(self._stream)
+                attempt = exchange.call.attempt
                 try:
+                    if is_reconnect:
+                        _, self._stream, self._chunks = await self._sender.request(exchange.entrant)
+                    for chunk in attempt.take_held():
+                        yield chunk
                     attempt.resume()
-                    async for chunk in chunks:
+                    async for chunk in self._chunks:
                         if chunk := exchange.pass_on(attempt, chunk):
                             yield chunk
                             attempt.resume()
@@ -131,24 +193,23 @@ class AsyncBody:
                     return
                 except Exception as error:
                     try:
-                        if not await _recover(exchange, error):
+                        if not (is_reconnect := exchange.recover(error)):
                             return
                     finally:
-                        if isinstance(error, AttemptStopped) and attempt.lease.wire:
-                            await _run_out(chunks)
-                response = await _send(exchange, self._stock_send)
-                self._stream = cast("httpx.AsyncByteStream", response.stream)
+                        await _clean_up(attempt, self._chunks)
         except GeneratorExit:
             supervisor.abandon(exchange.call)
-            if isinstance(chunks, AsyncGenerator):
-                await chunks.aclose()
+            if isinstance(self._chunks, AsyncGenerator):
+                await self._chunks.aclose()
             raise
         except BaseException:
             exchange.call.finish(verdicts.CLOSED)
-            await _close_cut_wire(exchange.call.attempt)
+            await _clean_up(exchange.call.attempt)
             raise
 
     async def aclose(self) -> None:
-        if self._exchange.close():
+        exchange = self._sender.exchange
+        if exchange.close():
             await self._stream.aclose()
-            await _close_cut_wire(self._exchange.call.attempt)
+            attempt = exchange.call.attempt
+            await _clean_up(attempt, self._chunks if attempt.is_holding else None)

@@ -30,6 +30,7 @@ from .routes import Routes
 from .shared import Shared
 
 if TYPE_CHECKING:
+    from .hedge_request import MakeHedge
     from .prober import MakeProbe
 
 
@@ -47,6 +48,8 @@ class TransportBase(Generic[RequestT, ResponseT]):
 
     _pool_class: ClassVar[type[Pool]]
     _stock_name: ClassVar[str]
+    _keeps_timeouts: ClassVar[bool] = False
+    """Whether even the stock timeouts of a client stay as they are."""
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
         tcp_keepalive: TCPKeepalive | bool | None = None,
         is_progress: IsProgress | None = None,
         probe: Callable[[RequestT], RequestT] | None = None,
+        hedge: Callable[[RequestT], RequestT | None] | None = None,
         on_event: Callable[[Event], object] | None = None,
         ledger: str | os.PathLike[str] | None = None,
         **settings: Unpack[Settings],
@@ -80,12 +84,14 @@ class TransportBase(Generic[RequestT, ResponseT]):
             tcp_keepalive: Other timings than `TCPKeepalive()`, or False for none.
             is_progress: Overrides the verdict on a frame, or returns None to leave it.
             probe: Makes the probe for a silent request, in place of `HEAD /`.
+            hedge: Makes the request that a hedge sends, or returns None for no hedge.
             on_event: Receives every `Event`, on a thread of ours.
             ledger: A file to append the events to, for `python -m httpx_liveness status`.
             settings: See `Settings`.
         """
         precedence = Precedence(settings, hosts, models, os.environ)
-        for name, hook in (("is_progress", is_progress), ("probe", probe), ("on_event", on_event)):
+        hooks = {"is_progress": is_progress, "probe": probe, "hedge": hedge, "on_event": on_event}
+        for name, hook in hooks.items():
             _check_hook(name, hook)
         if tcp_keepalive is None or tcp_keepalive is True:
             tcp_keepalive = TCPKeepalive()
@@ -125,7 +131,9 @@ class TransportBase(Generic[RequestT, ResponseT]):
             library=library,
             precedence=precedence,
             is_unix=uds is not None,
+            keeps_timeouts=self._keeps_timeouts,
             is_progress=is_progress,
+            make_hedge=cast("MakeHedge | None", hedge),
             options=options,
             pool=self._pool_class(limits, options),
             routes=Routes(Route(self), make_stock, proxies),

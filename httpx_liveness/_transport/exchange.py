@@ -22,6 +22,7 @@ from . import timeouts
 from .admission import Admission, new_attempt
 from .heads import read_head
 from .library import library_of
+from .race import Entrant, Race, plan_race
 from .shared import Shared
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ class _CannotFollow(Exception):
 
 
 class Exchange:
-    """The owner's side of a call. Only `close` may come from another thread.
+    """The owner's side of a call. Any thread may call `close`, and a hedge's own thread or task
+    the methods that are given its attempt, which write nothing here.
 
     The response's body holds the last reference to it, so when it is collected, nobody can read
     or close the call any more.
@@ -51,6 +53,9 @@ class Exchange:
         self._timeouts = timeouts.chosen(self._asked_timeouts, library.default_timeout)
         self._admission = Admission(shared, request, library.body(request), sender, self._timeouts)
         self.call = self._admission.call
+        self._keeps_timeouts = shared.keeps_timeouts or not self.call.limits.enforce
+        if self._keeps_timeouts:
+            self._timeouts = self._asked_timeouts.copy()
         self._first_failure: Verdict | Exception | None = None
         self._reader: int | None = None
         self._resumed_with: bytes | None = None
@@ -60,13 +65,21 @@ class Exchange:
     def start(self, loop: Loop | None = None) -> None:
         self._admission.start(self, loop)
 
-    def outgoing(self, attempt: Attempt, trace: Trace) -> httpx.Request:
+    @property
+    def entrant(self) -> Entrant:
+        return Entrant(self.call.attempt, self._request)
+
+    def race(self) -> Race | None:
+        return plan_race(self._shared, self._admission.monitor, self._request)
+
+    def outgoing(self, entrant: Entrant, trace: Trace) -> httpx.Request:
         """`trace` is the shell's callback for httpcore, which passes each step to `follow`."""
+        attempt, request = entrant
         if attempt.verdict:
             raise AttemptStopped
         ticket = Ticket(attempt.lease, attempt, trace)
-        extensions = {**self._request.extensions, "timeout": self._timeouts, TICKET: ticket}
-        return self._shared.library.request(self._request, extensions)
+        extensions = {**request.extensions, "timeout": self._timeouts, TICKET: ticket}
+        return self._shared.library.request(request, extensions)
 
     def follow(self, attempt: Attempt, step: str, info: Mapping[str, object]) -> Trace | None:
         """Take the phase from httpcore's trace. Returns the caller's own trace callback, if any."""
@@ -88,9 +101,10 @@ class Exchange:
         """An attempt has its headers."""
         call, subject = self.call, attempt.subject
         head, codings = read_head(response, subject.method)
-        if call.head and not head.can_follow(call.head):
-            raise _CannotFollow
-        self._resumed_with = b"" if call.head and call.bytes_received else None
+        if call.head and attempt is call.attempt:  # A reconnect, behind the caller's headers.
+            if not head.can_follow(call.head):
+                raise _CannotFollow
+            self._resumed_with = b"" if call.bytes_received else None
         meter = Meter(
             head.media,
             codings,
@@ -119,7 +133,8 @@ class Exchange:
         # After the headers, SDKs lower the read timeout of the request that they hold. On an
         # error that bounds a body nobody needs. On a success it would kill a slow answer.
         read = (self._request.extensions.get("timeout") or {}).get("read")
-        if (self.call.status_code or 0) >= 400 and read != self._asked_timeouts.get("read"):
+        is_honoured = self._keeps_timeouts or (self.call.status_code or 0) >= 400
+        if is_honoured and read != self._asked_timeouts.get("read"):
             self._timeouts["read"] = read
 
     def pass_on(self, attempt: Attempt, chunk: bytes) -> bytes:
@@ -180,7 +195,7 @@ class Exchange:
 
     def _may_reconnect(self, attempt: Attempt, failure: Verdict | Exception) -> bool:
         call, head = self.call, self.call.head
-        if call.verdict or call.reconnects >= call.limits.reconnects or attempt.has_progressed:
+        if call.verdict or call.reconnects >= call.limits.reconnects or call.has_given_progress:
             return False
         is_between_frames = attempt.meter is None or attempt.meter.between_frames
         if head and not (head.status == 200 and head.is_open_ended and is_between_frames):

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 class Purpose(NamedTuple):
     subject: Subject
-    wants_stream: bool
     is_subscription: bool
     """Or a download."""
     is_resumed: bool
@@ -33,11 +32,13 @@ def purpose_of(request: httpx.Request, headers: dict[bytes, bytes], body: bytes 
         stream = stream or model_call.streams or (is_unsaid and model_call.streams_by_default)
     # Since its 2026-07-28 revision, MCP listens for notifications with a POST.
     is_mcp_listen = headers.get(b"mcp-method") == b"subscriptions/listen"
-    return Purpose(
-        Subject(method, f"{url.scheme}://{host}", host, path, model, dialect),
-        wants_stream=bool(stream)
+    wants_stream = (
+        bool(stream)
         or b"text/event-stream" in headers.get(b"accept", b"").lower()
-        or "alt=sse" in query.lower().split("&"),
+        or "alt=sse" in query.lower().split("&")
+    )
+    return Purpose(
+        Subject(method, f"{url.scheme}://{host}", host, path, model, dialect, wants_stream),
         is_subscription=(method == "GET" and not is_resumed) or is_mcp_listen,
         is_resumed=is_resumed,
     )

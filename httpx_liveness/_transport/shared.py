@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from .._network.keepalive import SocketOptions
 from .._network.pool import Pool
@@ -16,6 +17,9 @@ from .prober import Prober
 from .retries import Chains
 from .routes import Routes
 
+if TYPE_CHECKING:
+    from .hedge_request import MakeHedge
+
 
 @dataclass(eq=False, repr=False)
 class Shared:
@@ -24,7 +28,9 @@ class Shared:
     library: Library
     precedence: Precedence
     is_unix: bool
+    keeps_timeouts: bool
     is_progress: IsProgress | None
+    make_hedge: MakeHedge | None
     options: SocketOptions
     pool: Pool
     routes: Routes

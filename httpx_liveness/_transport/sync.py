@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, cast
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from .._network.pools import SyncPool
 from .._supervision import verdicts
-from .._supervision.attempt import Attempt
+from .._supervision.attempt import AttemptStopped
 from .._supervision.supervisor import supervisor
-from .._threads import sleep
+from .._threads import Mailbox, sleep, start_thread
 from .._typing import RequestT, ResponseT
 from .base import TransportBase
 from .exchange import Exchange
+from .race import Entrant, Race, hold, must_hold
 
 if TYPE_CHECKING:
     import httpx
@@ -29,13 +31,14 @@ class SyncTransport(TransportBase[RequestT, ResponseT]):
 
     def handle_request(self, request: RequestT) -> ResponseT:
         stock_send = super().handle_request  # type: ignore[misc]
-        sender = threading.current_thread()
-        exchange = Exchange(self._shared, cast("httpx.Request", request), sender)
+        thread = threading.current_thread()
+        exchange = Exchange(self._shared, cast("httpx.Request", request), thread)
         try:
             exchange.start()
-            response = _send(exchange, stock_send)
-            body = exchange.library.stream_class(Body)(exchange, response, stock_send)
-            return cast(ResponseT, exchange.respond(response, body))
+            sender = _Sender(exchange, stock_send)
+            reply = sender.send()
+            body = exchange.library.stream_class(Body)(sender, reply)
+            return cast(ResponseT, exchange.respond(reply.response, body))
         except BaseException:  # Only the caller's own interrupt finds the call without a verdict.
             exchange.call.finish(verdicts.CLOSED)
             raise
@@ -51,42 +54,95 @@ class SyncTransport(TransportBase[RequestT, ResponseT]):
         self.close()
 
 
-def _send(exchange: Exchange, stock_send: Send) -> httpx.Response:
-    while True:
+class _Reply(NamedTuple):
+    """The stock transport's response, and its body, of which some may have been read."""
+
+    response: httpx.Response
+    stream: httpx.SyncByteStream
+    chunks: Iterator[bytes]
+
+
+class _Sender:
+    """Gets a call its response. A hedge has a thread of its own; the rest is the owner's."""
+
+    def __init__(self, exchange: Exchange, stock_send: Send) -> None:
+        self.exchange = exchange
+        self._stock_send = stock_send
+
+    def send(self) -> _Reply:
+        exchange = self.exchange
+        while True:
+            try:
+                race = exchange.race()
+                return self._race(race) if race else self.request(exchange.entrant)
+            except Exception as error:
+                if not exchange.recover(error):
+                    raise
+
+    def request(self, entrant: Entrant) -> _Reply:
+        exchange = self.exchange
+
+        def trace(step: str, info: Mapping[str, object]) -> object:
+            callers = exchange.follow(entrant.attempt, step, info)
+            return callers and callers(step, info)
+
+        response = self._stock_send(exchange.outgoing(entrant, trace))
+        exchange.accept(entrant.attempt, response)
+        stream = cast("httpx.SyncByteStream", response.stream)
+        return _Reply(response, stream, iter(stream))
+
+    def _race(self, race: Race) -> _Reply:
+        hedges: Mailbox[_Reply | None] = Mailbox()
+        race.begin(partial(start_thread, "hedge"), partial(self._hedge, race, hedges))
+        result = self._read_ahead(self.exchange.entrant)
+        if race.first_is_in():
+            result = hedges.get() or result
+        if self.exchange.call.attempt.verdict:
+            raise AttemptStopped
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _hedge(self, race: Race, hedges: Mailbox[_Reply | None]) -> None:
+        if entrant := race.enter_hedge():
+            reply = None
+            try:
+                result = self._read_ahead(entrant)
+                reply = None if isinstance(result, Exception) else result
+            finally:
+                has_won = race.hedge_is_in(entrant.attempt, has_failed=reply is None)
+                hedges.put(reply if has_won else None)
+
+    def _read_ahead(self, entrant: Entrant) -> _Reply | Exception:
         try:
-            return _request(exchange, exchange.call.attempt, stock_send)
+            reply = self.request(entrant)
+            needs_more = must_hold(entrant.attempt)
+            while needs_more:
+                needs_more = hold(entrant.attempt, next(reply.chunks, None))
         except Exception as error:
-            if not exchange.recover(error):
-                raise
-
-
-def _request(exchange: Exchange, attempt: Attempt, stock_send: Send) -> httpx.Response:
-    def trace(step: str, info: Mapping[str, object]) -> object:
-        callers = exchange.follow(attempt, step, info)
-        return callers and callers(step, info)
-
-    response = stock_send(exchange.outgoing(attempt, trace))
-    exchange.accept(attempt, response)
-    return response
+            return error
+        return reply
 
 
 class Body:
     """A response's body. One thread at a time reads it, and any may close it."""
 
-    def __init__(self, exchange: Exchange, response: httpx.Response, stock_send: Send) -> None:
-        self._exchange = exchange
-        self._stream = cast("httpx.SyncByteStream", response.stream)
-        self._stock_send = stock_send
+    def __init__(self, sender: _Sender, reply: _Reply) -> None:
+        self._sender = sender
+        self._stream, self._chunks = reply.stream, reply.chunks
 
     def __iter__(self) -> Iterator[bytes]:
-        exchange = self._exchange
+        exchange, is_reconnect = self._sender.exchange, False
         try:
             exchange.start_reading()
             while True:
                 attempt = exchange.call.attempt
                 try:
+                    if is_reconnect:
+                        _, self._stream, self._chunks = self._sender.request(exchange.entrant)
+                    yield from attempt.take_held()
                     attempt.resume()
-                    for chunk in self._stream:
+                    for chunk in self._chunks:
                         if chunk := exchange.pass_on(attempt, chunk):
                             yield chunk
                             attempt.resume()
@@ -94,10 +150,8 @@ class Body:
                     exchange.complete(attempt)
                     return
                 except Exception as error:
-                    if not exchange.recover(error):
+                    if not (is_reconnect := exchange.recover(error)):
                         return
-                response = _send(exchange, self._stock_send)
-                self._stream = cast("httpx.SyncByteStream", response.stream)
         except GeneratorExit:
             supervisor.abandon(exchange.call)
             raise
@@ -106,5 +160,5 @@ class Body:
             raise
 
     def close(self) -> None:
-        if self._exchange.close():
+        if self._sender.exchange.close():
             self._stream.close()

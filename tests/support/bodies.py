@@ -21,6 +21,9 @@ def token(text="Hi"):
     return delta(content=text)
 
 
+ROLE = delta(role="assistant", content="")
+
+
 def gzipper():
     state = zlib.compressobj(wbits=31)
     return lambda part: state.compress(part) + state.flush(zlib.Z_SYNC_FLUSH)
@@ -54,6 +57,18 @@ def sends(*parts, content_type=SSE, headers=None, status=200, interval=0.0, then
     return handle
 
 
+def plays(*script, then="finish", **options):
+    """Bytes are sent, and a number is a pause."""
+
+    def handle(peer):
+        sends(then="read_body", **options)(peer)
+        for step in script:
+            peer.send(step) if isinstance(step, bytes) else peer.pause(step)
+        then(peer) if callable(then) else getattr(peer, then)()
+
+    return handle
+
+
 def in_turn(*handlers):
     """One handler for each request. The last repeats. `.seen` lists the requests."""
 
@@ -63,6 +78,11 @@ def in_turn(*handlers):
 
     handle.seen = []
     return handle
+
+
+def hangs_up(peer):
+    peer.read_body()
+    peer.hang_up()
 
 
 def silent(peer):

@@ -1,0 +1,32 @@
+"""The process's one pace and one budget, and what each call has to do with them."""
+
+from __future__ import annotations
+
+from .._limits import Limits
+from .._process import reset_after_fork
+from .._supervision.attempt import Attempt, Subject
+from .budget import Budget
+from .pace import Pace, PaceKey
+
+pace, budget = Pace(), Budget()
+reset_after_fork(pace)
+reset_after_fork(budget)
+
+
+def _key(subject: Subject) -> PaceKey:
+    return PaceKey(subject.origin, subject.model or "", subject.wants_stream)
+
+
+def delay(subject: Subject, limits: Limits) -> float:
+    """From sending a call to hedging it. `math.inf` is never."""
+    return pace.delay(_key(subject)) if limits.hedge_after == "auto" else limits.hedge_after
+
+
+def learn(attempt: Attempt) -> None:
+    """A call has completed with this attempt.
+
+    Timed from the call's start instead, each rescued hang would raise the delay for the next.
+    """
+    output = attempt.first_output
+    if attempt.subject.dialect and output and attempt.has_good_output:
+        pace.record(_key(attempt.subject), output[0] - attempt.moved[0])
