@@ -69,6 +69,26 @@ def test_where_a_shutdown_wakes_nobody_the_slices_do(stack, monkeypatch):
     assert isinstance(reader.exception(5), OSError)
 
 
+def test_where_a_shutdown_wakes_nobody_a_blocking_handshake_is_abandoned(stack, monkeypatch):
+    ours, _ = (stack.enter_context(sock) for sock in socket.socketpair())
+    monkeypatch.setattr(guard, "_SHUTDOWN_WAKES", False)
+    monkeypatch.setattr(guard, "_SLICE", 0.05)
+    sock, held, release = GuardedSocket(ours), [], threading.Event()
+
+    def wrap(duplicate):
+        held.append(duplicate)
+        release.wait(10)
+        raise ConnectionResetError
+
+    owner = in_thread(sock.replace, wrap, None)
+    eventually(lambda: held)
+    sock.close()
+    assert isinstance(owner.exception(5), OSError)
+    assert ours.fileno() == -1 and held[0].fileno() >= 0
+    release.set()
+    eventually(lambda: held[0].fileno() == -1)
+
+
 def test_slices_that_run_long_do_not_lengthen_a_timeout(stack, monkeypatch):
     waited = []
 

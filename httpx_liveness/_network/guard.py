@@ -14,22 +14,26 @@ import contextlib
 import errno
 import math
 import os
+import queue
 import socket
 import ssl
 import struct
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from .. import _clock
-from .._threads import Lock, patience
+from .._threads import Lock, patience, start_thread
 from .keepalive import TCPInfo, tcp_info
 from .readiness import is_ready, waiter
 
 _T = TypeVar("_T")
+_Wrap = Callable[[socket.socket], socket.socket]
 
 # On Windows a shutdown may not wake a wait, so waits end now and then to look.
-_SLICE = 0.1 if sys.platform == "win32" else math.inf
+_SHUTDOWN_WAKES = sys.platform != "win32"
+_SLICE = math.inf if _SHUTDOWN_WAKES else 0.1
 _CONNECT_SLICE = 0.1  # Only Linux can shut down a socket that is still connecting.
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
@@ -58,6 +62,18 @@ def _raise_system_error(code: int) -> NoReturn:
 
         ctypes.pythonapi.PyErr_SetFromWindowsErr(code)
     raise OSError(code, os.strerror(code))
+
+
+def _handshake(wrap: _Wrap, sock: socket.socket, timeout: float | None) -> socket.socket:
+    """Closes `sock` if it fails."""
+    try:
+        sock.settimeout(timeout)
+        sock = wrap(sock)
+        sock.setblocking(False)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
 
 
 def _deadline(timeout: float | None) -> float | None:
@@ -182,28 +198,42 @@ class GuardedSocket:
                 self._await(True, _deadline(timeout), _SLICE)
                 self.unblocked_at = _clock.awake()
 
-    def replace(
-        self, wrap: Callable[[socket.socket], socket.socket], timeout: float | None
-    ) -> None:
+    def replace(self, wrap: _Wrap, timeout: float | None) -> None:
         """Run a blocking handshake that takes a descriptor over into a new socket object."""
         self._use(self._replace, wrap, timeout)
 
-    def _replace(
-        self, wrap: Callable[[socket.socket], socket.socket], timeout: float | None
-    ) -> None:
-        plain = self.raw
-        spare = plain.dup()  # The handshake gets a duplicate, so that `close` can still end it.
+    def _replace(self, wrap: _Wrap, timeout: float | None) -> None:
+        # The handshake gets a duplicate, so that `close` still has a socket to shut down.
+        handshake = partial(_handshake, wrap, self.raw.dup(), timeout)
+        spare = handshake() if _SHUTDOWN_WAKES else self._run_aside(handshake)
         try:
-            spare.settimeout(timeout)
-            spare = wrap(spare)
-            spare.setblocking(False)
             waiters = (waiter(spare, writing=False), waiter(spare, writing=True))
             decrypted = getattr(spare, "pending", None)
             with self._lock:
-                self.raw, spare = spare, plain
+                self.raw, spare = spare, self.raw
                 self._waiters, self._decrypted = waiters, decrypted
         finally:
             spare.close()
+
+    def _run_aside(self, handshake: Callable[[], socket.socket]) -> socket.socket:
+        """It cannot be sliced, so it runs on a thread that `close` abandons."""
+        outcomes: queue.SimpleQueue[socket.socket | Exception] = queue.SimpleQueue()
+
+        def run() -> None:
+            try:
+                outcomes.put(handshake())
+            except Exception as error:
+                outcomes.put(error)
+
+        if not start_thread("handshake", run):
+            run()
+        while True:
+            self._check_open()
+            with contextlib.suppress(queue.Empty):
+                outcome = outcomes.get(timeout=_SLICE)
+                if isinstance(outcome, Exception):
+                    raise outcome
+                return outcome
 
     def is_readable(self) -> bool:
         return self._inspect(lambda sock: is_ready(sock, writing=False), if_closed=True)
