@@ -146,7 +146,9 @@ def test_a_close_from_a_signal_handler_leaves_nobody_waiting(lives):
 
     for point, life in lives:
         started = time.monotonic()
-        ran = run_with_handler(life.play, point, close)
+        # On a new thread: an `SSLSocket` whose write fails can leave its error in OpenSSL's queue
+        # for this thread, where Python 3.13 takes it for the error of the next connection.
+        ran = in_thread(run_with_handler, life.play, point, close).result()
         assert time.monotonic() - started < PATIENCE
         life.assert_released()
         if not ran:
