@@ -1,6 +1,7 @@
 """Two monotonic clocks: `awake` stops while the machine sleeps, and `with_sleep` does not.
 
-Callers look both up in this module on every use, so a test can replace them.
+Callers look both up in this module on every use, so a test can replace them. Tools that
+fake the date do not move them.
 """
 
 from __future__ import annotations
@@ -10,7 +11,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from ._unpatched import unpatched
+
 Clock = Callable[[], float]
+
+# freezegun replaces the functions of `time`, and every module attribute that holds one of them.
+_time = unpatched(time)
 
 
 def _unbiased_interrupt_time() -> Clock:
@@ -29,11 +35,11 @@ def _unbiased_interrupt_time() -> Clock:
 def clocks_for(platform: str) -> tuple[Clock, Clock]:
     """The platform's `(awake, with_sleep)`."""
     if platform == "win32":  # Here alone, `time.monotonic` runs on through sleep.
-        return _unbiased_interrupt_time(), time.monotonic
-    clock_id = vars(time).get("CLOCK_MONOTONIC" if platform == "darwin" else "CLOCK_BOOTTIME")
+        return _unbiased_interrupt_time(), _time.monotonic
+    clock_id = vars(_time).get("CLOCK_MONOTONIC" if platform == "darwin" else "CLOCK_BOOTTIME")
     if clock_id is None:
-        return time.monotonic, time.monotonic
-    return time.monotonic, partial(vars(time)["clock_gettime"], clock_id)
+        return _time.monotonic, _time.monotonic
+    return _time.monotonic, partial(_time.clock_gettime, clock_id)
 
 
 awake, with_sleep = clocks_for(sys.platform)

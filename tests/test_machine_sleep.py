@@ -43,9 +43,9 @@ def test_sleep_is_no_stall_and_makes_a_probe_due(sleep, provide, connect):
 @linux_only
 @pytest.mark.parametrize(("platform", "name"), [("linux", "BOOTTIME"), ("darwin", "MONOTONIC")])
 def test_the_clock_that_counts_sleep(platform, name, monkeypatch):
-    monkeypatch.setattr(time, "clock_gettime", lambda clock_id: clock_id)
+    monkeypatch.setattr(_clock._time, "clock_gettime", lambda clock_id: clock_id)
     awake, with_sleep = _clock.clocks_for(platform)
-    assert (awake, with_sleep()) == (time.monotonic, getattr(time, f"CLOCK_{name}"))
+    assert (awake, with_sleep()) == (_clock._time.monotonic, getattr(time, f"CLOCK_{name}"))
 
 
 def test_on_windows_it_is_the_other_way_round(monkeypatch):
@@ -55,4 +55,4 @@ def test_on_windows_it_is_the_other_way_round(monkeypatch):
     kernel32 = types.SimpleNamespace(QueryUnbiasedInterruptTime=query)
     monkeypatch.setattr(ctypes, "WinDLL", lambda name: kernel32, raising=False)
     awake, with_sleep = _clock.clocks_for("win32")
-    assert (awake(), with_sleep) == (2.5, time.monotonic)
+    assert (awake(), with_sleep) == (2.5, _clock._time.monotonic)

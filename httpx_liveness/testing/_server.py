@@ -8,7 +8,6 @@ import selectors
 import socket
 import ssl
 import threading
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from http.client import responses
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 
 import h11
 
+from .._clock import awake
 from .._network.guard import shut_down
 
 _Server = TypeVar("_Server", bound="Server")
@@ -147,10 +147,10 @@ class Server:
         self._acceptor.join()
 
     def _accept(self, listener: socket.socket) -> None:
-        deadline = time.monotonic() + self._lifetime
+        deadline = awake() + self._lifetime
         numbers = itertools.count(1)
         with listener:
-            while not self.stopped.is_set() and (left := deadline - time.monotonic()) > 0:
+            while not self.stopped.is_set() and (left := deadline - awake()) > 0:
                 listener.settimeout(min(left, 0.5))
                 with contextlib.suppress(OSError):
                     self._start_connection(listener.accept()[0], next(numbers))
@@ -159,9 +159,9 @@ class Server:
             threads = list(self._open)
             for sock in self._open.values():
                 shut_down(sock, reset=False)
-        deadline = time.monotonic() + 5
+        deadline = awake() + 5
         for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
+            thread.join(max(0, deadline - awake()))
 
     def _start_connection(self, sock: socket.socket, number: int) -> None:
         sock.settimeout(None)
