@@ -32,7 +32,12 @@ LEDGERS = {
     },
     "lines of 900 KB": lambda n: {"model": f"{n:9}" * 100_000},
 }
-COMMANDS = {"20 models": [["report"]]}
+STATUS_FLAGS = (
+    *("", "--all", "--label healthy", "--label absent", "--label heal*", "--label absent*"),
+    *("--label 夜間", "--failed", "--summary"),
+)
+COMMANDS = {"20 models": [["report"], *(["status", *flags.split()] for flags in STATUS_FLAGS)]}
+ABSENT = ("absent", "absent*", "夜間")
 
 
 def write(path, size, fields_of):
@@ -62,7 +67,7 @@ def measure(path, calls, arguments):
     command = [sys.executable, "-c", MEASURED, arguments[0], path, "--json", *arguments[1:]]
     result = subprocess.run(command, capture_output=True, text=True)
     elapsed = time.perf_counter() - started
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == (arguments[-1] in ABSENT), result.stderr
     if arguments == ["report"]:
         assert sum(group["calls"] for group in json.loads(result.stdout)["groups"]) == calls
     cpu, kilobytes = map(float, result.stderr.split()[-2:])

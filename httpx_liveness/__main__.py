@@ -1,58 +1,79 @@
-"""The command line: `demo`, `status` and `report`."""
+"""The command line. Only the command that was asked for is imported.
+
+A command is the module of its name in `_commands`, whose `run` takes the parsed arguments by
+name and returns the exit code, and an entry in `_COMMANDS`.
+"""
 
 from __future__ import annotations
 
-import argparse
+import importlib
 import io
 import sys
+from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
+
+_PATH_HELP = "the file that a transport was given as ledger="
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m httpx_liveness")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="run a stock and a guarded client against a faulty provider")
-    status_parser = commands.add_parser(
-        "status",
-        help="show what the calls in a ledger are doing",
-        epilog="Exit codes: 0 shown; 1 no ledger, or no such call in it; 2 cannot be read.",
+def _demo(parser: ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def _status(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit codes: 0 shown; 1 no ledger, or no such call in it; 2 cannot be read."
+    add, add_view = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("path", metavar="PATH", help=_PATH_HELP)
+    add("--label", metavar="L", help="only calls with this label, or like this pattern: 'job-*'")
+    add(
+        "--all",
+        dest="every",
+        action="store_true",
+        help="every active call, instead of the newest; with --failed or --summary, the whole file",
     )
-    add = status_parser.add_argument
-    add("path", metavar="PATH", help="the file that a transport was given as ledger=")
-    add("--label", metavar="L", help="only calls with this label")
-    add("--all", action="store_true", help="every active call, instead of the newest call")
+    add_view("--failed", action="store_true", help="the calls that failed most recently")
+    add_view("--summary", action="store_true", help="counts of active calls and of the last hour's")
     add("--watch", action="store_true", help="refresh every second, until interrupted")
-    add("--json", action="store_true", help="print the CallStatus fields as JSON")
-    report_parser = commands.add_parser(
-        "report",
-        help="sum up a ledger by origin and model, and suggest limits",
-        epilog="Exit codes: 0 shown; 1 no ledger, or no ended call in it; 2 cannot be read.",
-    )
-    add = report_parser.add_argument
-    add("path", metavar="PATH", help="the file that a transport was given as ledger=")
-    add("--json", action="store_true", help="print the figures and the settings as JSON")
-    args = parser.parse_args()
+    add("--json", dest="as_json", action="store_true", help="print JSON")
 
+
+def _report(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit codes: 0 shown; 1 no ledger, or no ended call in it; 2 cannot be read."
+    parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
+    parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+
+
+_COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], str]] = {
+    "demo": (_demo, "run a stock and a guarded client against a faulty provider"),
+    "status": (_status, "show what the calls in a ledger are doing"),
+    "report": (_report, "sum up a ledger by origin and model, and suggest limits"),
+}
+
+
+def _run(command: str, arguments: dict[str, object]) -> int:
+    code: int = importlib.import_module(f"httpx_liveness._commands.{command}").run(**arguments)
+    return code
+
+
+def _run_printing(command: str, arguments: dict[str, object]) -> int:
+    """For a command whose output is ours: no character, Ctrl-C or closed pipe is a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if args.command == "demo":
-            from ._commands import demo
-
-            return demo.run()
-        if args.command == "report":
-            from ._commands import report
-
-            return report.run(args.path, as_json=args.json)
-        from ._commands import status
-
-        return status.run(
-            args.path, args.label, every=args.all, watch=args.watch, as_json=args.json
-        )
+        return _run(command, arguments)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # As under `| head`. Leave nothing for the exit to flush.
         sys.stdout = io.StringIO()
         return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser(prog="python -m httpx_liveness")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (add_arguments, summary) in _COMMANDS.items():
+        add_arguments(commands.add_parser(name, help=summary))
+    arguments = vars(parser.parse_args(argv))
+    return _run_printing(arguments.pop("command"), arguments)
 
 
 if __name__ == "__main__":

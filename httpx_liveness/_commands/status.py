@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
+import math
 import sys
 import time
+from dataclasses import asdict
+from itertools import chain, islice
+from typing import BinaryIO
 
-from .._reporting.ledger_reader import Entry, Scan
+from .._reporting.ledger_reader import Entry
+from .._reporting.ledger_scan import Scan
 from .._status import CallStatus
 from .._text import printable
 from .output import NOTHING_TO_SHOW, SHOWN, duration, failure
+from .summary import Summary
 
+MOST_FAILURES = 20
+_SUMMARY_SECONDS = 3600.0
 _REFRESH_SECONDS = 1.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _PHASES = {
@@ -43,6 +50,8 @@ def _activity(entry: Entry, call: CallStatus) -> str:
     parts = [_PHASES.get(call.phase, f"HTTP {call.status_code}, {call.bytes_received:,} bytes")]
     if call.attempt > 1:
         parts.append(f"attempt {call.attempt}")
+    if call.hedged:
+        parts.append("the hedge won" if call.hedge_won else "hedged")
     if call.first_output_seconds is not None:
         parts.append(f"first output after {duration(call.first_output_seconds)}")
     if (call.longest_idle_seconds or 0) >= 1:  # It is only known to within a second.
@@ -65,34 +74,67 @@ def _describe(entry: Entry, now: float) -> str:
         f"{call.method} {call.endpoint}",
         _activity(entry, call),
         entry.detail and f"{'last probe: ' * (entry.event == 'probe_finished')}{entry.detail}",
+        call.request_id and f"request id {call.request_id}",
         ", ".join(f"{name} {value}" for name, value in names.items() if value),
     ]
     lines = [_headline(entry, call, now), *(f"  {row}" for row in rows if row)]
     return "\n".join(map(printable, lines))
 
 
-def _report(path: str, label: str | None, every: bool, as_json: bool) -> tuple[int, str]:
-    now = time.time()
-    try:
-        with open(path, "rb") as file:
-            scan = Scan(file, label)
-            entries = scan.active(now) if every else list(filter(None, [scan.newest()]))
-    except OSError as error:
-        return failure(path, error)
-    if not scan.found_any:
-        return NOTHING_TO_SHOW, printable(f"no calls in {path}: it has no ledger line of version 1")
-    if not entries and not every:
-        return NOTHING_TO_SHOW, printable(f"no call in {path} has the label {label}")
+def _listing(entries: list[Entry], kind: str, as_json: bool, now: float) -> str:
     if as_json:
-        calls = [dataclasses.asdict(entry.at(now)) for entry in entries]
-        return SHOWN, json.dumps(calls if every else calls[0])
-    return SHOWN, "\n\n".join(_describe(entry, now) for entry in entries) or "no active calls"
+        return json.dumps([asdict(entry.at(now)) for entry in entries])
+    return "\n\n".join(_describe(entry, now) for entry in entries) or f"no {kind} calls"
 
 
-def run(path: str, label: str | None, *, every: bool, watch: bool, as_json: bool) -> int:
+def _failures(scan: Scan, every: bool, as_json: bool, now: float) -> str:
+    entries = list(islice(scan.failed(), None if every else MOST_FAILURES))[::-1]
+    text = _listing(entries, "failed", as_json, now)
+    if len(entries) == MOST_FAILURES and not (every or as_json):
+        text += f"\n\nThese are the last {MOST_FAILURES}. Add --all for every one."
+    return text
+
+
+def _summary(scan: Scan, every: bool, as_json: bool, now: float) -> str:
+    since = -math.inf if every else now - _SUMMARY_SECONDS
+    summary = Summary(chain(scan.active(now), scan.ended(since)), now)
+    if as_json:
+        return json.dumps(summary.as_json())
+    return summary.as_text("in all" if every else "in the last hour")
+
+
+def run(
+    path: str,
+    label: str | None,
+    *,
+    every: bool,
+    watch: bool,
+    as_json: bool,
+    failed: bool = False,
+    summary: bool = False,
+) -> int:
+    def answer(file: BinaryIO, now: float) -> tuple[int, str]:
+        scan = Scan(file, label)
+        if not scan.has_calls():
+            reason = "it has no ledger line of version 1"
+            return NOTHING_TO_SHOW, printable(f"no calls in {path}: {reason}")
+        if failed:
+            return SHOWN, _failures(scan, every, as_json, now)
+        if summary:
+            return SHOWN, _summary(scan, every, as_json, now)
+        if every:
+            return SHOWN, _listing(scan.active(now), "active", as_json, now)
+        if entry := scan.newest():
+            return SHOWN, json.dumps(asdict(entry.at(now))) if as_json else _describe(entry, now)
+        return NOTHING_TO_SHOW, printable(f"no call in {path} has the label {label}")
+
     redraws = watch and not as_json and sys.stdout.isatty()
     while True:
-        code, text = _report(path, label, every, as_json)
+        try:
+            with open(path, "rb") as file:
+                code, text = answer(file, time.time())
+        except OSError as error:
+            code, text = failure(path, error)
         stream = sys.stdout if code == SHOWN or redraws else sys.stderr
         print(_CLEAR_SCREEN * redraws + text, file=stream, flush=True)
         if not watch:

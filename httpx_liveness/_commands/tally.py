@@ -26,6 +26,16 @@ OTHERS = Name(None, None)
 """The calls for which there is no room in a group of their own."""
 
 
+def name_of(call: CallStatus) -> Name:
+    origin = "/".join(call.endpoint.split("/", 3)[:3])
+    is_too_long = max(len(origin), len(call.model or "")) > _LONGEST_NAME
+    return OTHERS if is_too_long else Name(origin, call.model)
+
+
+def outcome_of(call: CallStatus) -> str:
+    return call.state if call.state in _OUTCOMES else "other"
+
+
 def _succeeded(call: CallStatus) -> bool:
     return call.state == "completed" and 200 <= (call.status_code or 0) < 300
 
@@ -52,7 +62,7 @@ class Group:
 
     def add_ended(self, entry: Entry, exceeded: frozenset[str]) -> None:
         call = entry.call
-        self.outcomes[call.state if call.state in _OUTCOMES else "other"] += 1
+        self.outcomes[outcome_of(call)] += 1
         self.http_errors += (call.status_code or 0) >= 400
         self.hedges_sent += call.hedged
         self.hedges_won += call.hedge_won
@@ -98,17 +108,13 @@ class Tally:
             self._overdue.popitem(last=False)
 
     def _group(self, call: CallStatus) -> Group:
-        origin = "/".join(call.endpoint.split("/", 3)[:3])
-        name = Name(origin, call.model)
-        if name in self.groups:
-            return self.groups[name]
-        is_too_long = max(len(origin), len(call.model or "")) > _LONGEST_NAME
-        if is_too_long or len(self.groups) >= MOST_GROUPS:
+        name = name_of(call)
+        if name not in self.groups and len(self.groups) >= MOST_GROUPS:
             name = OTHERS
-            if call.model in self._models:
-                self.partly_counted.add(call.model)
-        else:
+        if name != OTHERS:
             self._models.add(call.model)
+        elif call.model in self._models:
+            self.partly_counted.add(call.model)
         if name not in self.groups:
             self.groups[name] = Group()
         return self.groups[name]

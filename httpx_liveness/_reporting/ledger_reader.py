@@ -1,11 +1,10 @@
-"""Reads a ledger: from the end for the present state of calls, or from the start for them all."""
+"""Reads a ledger's lines, from its start or from its end."""
 
 from __future__ import annotations
 
 import codecs
 import dataclasses
 import json
-import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -16,14 +15,15 @@ from .ledger import VERSION
 
 _BLOCK = 256 * 1024
 _LONGEST_LINE = 1024 * 1024
-WINDOW = 8 * 1024 * 1024
-"""Active calls are looked for in at least this much, which finds those that stopped long ago."""
-_SLACK = 10.0  # How far the lines of different writers may be out of order, in seconds.
-_MARGIN_BLOCKS = 4
-_DEFAULT_HEARTBEAT = 120.0
 
 _LINE_START = re.compile(rb'\{\s*"v"\s*:')
-_PLAIN_LABEL = re.compile(r"[\w .:-]*", re.ASCII)  # No JSON writer escapes these.
+_WAITING_EVENTS = (
+    "call_waiting",
+    "probe_finished",
+    "call_reconnected",
+    "call_hedged",
+    "limit_exceeded",
+)
 _TIMES = ("elapsed_seconds", "idle_seconds", "silent_seconds")
 _NULLABLE = {
     **dict.fromkeys(("label", "model", "request_id"), str),
@@ -57,6 +57,18 @@ class Entry(NamedTuple):
     @property
     def started(self) -> float:
         return self.time - self.call.elapsed_seconds
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the line says that an active call is not making progress."""
+        return self.call.active and self.event in _WAITING_EVENTS
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the call has ended in an error, or with an error's status."""
+        call = self.call
+        is_error = call.state not in ("completed", "closed") or (call.status_code or 0) >= 400
+        return is_error and not call.active
 
     def at(self, now: float) -> CallStatus:
         """The call with its times brought up to `now`."""
@@ -115,6 +127,11 @@ def _entry(record: dict[str, Any]) -> Entry | None:
     )
 
 
+def parse(line: bytes) -> Entry | None:
+    record = _record(line)
+    return _entry(record) if record else None
+
+
 def read_forwards(
     file: BinaryIO, events: Collection[str], on_progress: Callable[[int], None]
 ) -> Iterator[Entry | None]:
@@ -130,13 +147,12 @@ def read_forwards(
         on_progress(done)
         lines = (rest + block).splitlines(keepends=True)
         rest = lines.pop()[-_LONGEST_LINE:] if block else b""
-        for record in map(_record, filter(may_be_wanted, lines)):
-            entry = _entry(record) if record else None
+        for entry in map(parse, filter(may_be_wanted, lines)):
             if entry is None or entry.event in events:
                 yield entry
 
 
-def _blocks(file: BinaryIO) -> Iterator[bytes]:
+def blocks_backwards(file: BinaryIO) -> Iterator[bytes]:
     """Runs of whole lines, last first."""
     position, rest = file.seek(0, os.SEEK_END), b""
     while position:
@@ -146,66 +162,3 @@ def _blocks(file: BinaryIO) -> Iterator[bytes]:
         rest, _, lines = block.partition(b"\n") if position else (b"", b"", block)
         rest = rest[-_LONGEST_LINE:]
         yield lines
-
-
-class Scan:
-    """One question to a ledger, about all calls or those with one label."""
-
-    def __init__(self, file: BinaryIO, label: str | None) -> None:
-        self._file = file
-        self._label = label
-        self.found_any = False
-        """Whether the file holds a call at all, with any label."""
-        self._bytes_read = 0
-        self._reached = math.inf
-
-    def _last_lines(self) -> Iterator[list[Entry]]:
-        """A block's worth at a time. Afterwards `_reached` is the newest time in that block."""
-        label = self._label
-        needle = b'"%b"' % label.encode() if label and _PLAIN_LABEL.fullmatch(label) else b""
-        seen: set[str] = set()
-        for block in _blocks(self._file):
-            self._bytes_read += len(block)
-            lines = (block if needle in block else block[-8192:]).splitlines()[::-1]
-            newest = next(filter(None, map(_entry, filter(None, map(_record, lines)))), None)
-            if newest:
-                self.found_any, self._reached = True, newest.time
-            entries = []
-            for record in filter(None, (_record(line) for line in lines if needle in line)):
-                call_id = record["call"]["call_id"]
-                if label is not None and record["call"].get("label") != label:
-                    continue
-                if call_id not in seen and (entry := _entry(record)):
-                    seen.add(call_id)
-                    entries.append(entry)
-                if record.get("type") == "call_started":
-                    seen.discard(call_id)
-            yield entries
-
-    def newest(self) -> Entry | None:
-        """The call that started last."""
-        best, margin = None, _MARGIN_BLOCKS
-        for entries in self._last_lines():
-            for entry in entries:
-                if best is None or entry.started > best.started:
-                    best = entry
-            # A call that started later has all its lines after that moment. The margin is for
-            # writers that lag.
-            if best and self._reached <= best.started + 1:
-                margin -= 1
-                if not margin:
-                    break
-        return best
-
-    def active(self, now: float) -> list[Entry]:
-        """Oldest first. A live call writes at each heartbeat, so it cannot be further back."""
-        found, longest_heartbeat = [], _DEFAULT_HEARTBEAT
-        for entries in self._last_lines():
-            for entry in entries:
-                longest_heartbeat = max(longest_heartbeat, entry.heartbeat_interval or 0)
-                if entry.call.active:
-                    found.append(entry)
-            horizon = now - 2 * longest_heartbeat - _SLACK
-            if self._bytes_read >= WINDOW and self._reached < horizon:
-                break
-        return sorted(found, key=lambda entry: entry.started)
