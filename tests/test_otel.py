@@ -3,6 +3,8 @@ import dataclasses
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+from opentelemetry.semconv.attributes import error_attributes, http_attributes, server_attributes
 from support.clients import eventually
 from support.ledgers import event
 
@@ -66,6 +68,14 @@ def test_a_hedge_counts_once_when_sent_and_once_if_it_wins(reader):
     reader.hook(event("its call_hedged was dropped", "call_finished", hedged=True))
     reader.hook(event("plain", "call_finished"))
     assert (total(reader, "hedge.sent"), total(reader, "hedge.won")) == (2, 1)
+
+
+def test_every_attribute_is_ours_or_one_of_the_conventions(reader):
+    reader.hook(event("a", "call_finished", state="stalled"))
+    modules = (error_attributes, gen_ai_attributes, http_attributes, server_attributes)
+    known = {value for module in modules for value in vars(module).values() if type(value) is str}
+    [point] = points(reader, "calls")
+    assert (set(point.attributes) - known, len(point.attributes)) == ({"httpx_liveness.outcome"}, 7)
 
 
 def test_calls_in_flight_and_waiting(reader, provide, make_client):
