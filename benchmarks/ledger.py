@@ -75,7 +75,7 @@ def measure(path, calls, arguments):
 
 
 def report(megabytes):
-    title = f"A ledger of {megabytes:,} MB in the page cache: the whole process"
+    title = f"A ledger of {megabytes:,} MB, just written: the whole process"
     heading(title, "ledger", "calls", "command", "time", "CPU", "peak memory")
     with tempfile.TemporaryDirectory() as folder:
         for name, fields_of in LEDGERS.items():

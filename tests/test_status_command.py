@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -301,3 +302,14 @@ def test_watching_a_real_process_wait_and_die(provide, tmp_path, stack, monkeypa
     eventually(lambda: comes("active", "receiving"), 20)
     writer.kill()
     eventually(lambda: comes("unsupervised", "receiving"))
+
+
+@given(st.lists(st.integers(0, 80), max_size=12), st.integers(1, 30))
+def test_reading_backwards_gives_each_line_once_in_bounded_blocks(lengths, block):
+    lines = [bytes([65 + n]) * length for n, length in enumerate(lengths)]
+    with mock.patch.multiple(ledger_reader, _BLOCK=block, _LONGEST_LINE=20):
+        blocks = list(ledger_reader.blocks_backwards(io.BytesIO(b"\n".join(lines))))
+    overlong = {text[0] for text in lines if len(text) >= 20}
+    found = [text for run in blocks[::-1] for text in run.split() if text[0] not in overlong]
+    assert found == [text for text in lines if 0 < len(text) < 20]
+    assert all(len(run) <= block + 20 for run in blocks)

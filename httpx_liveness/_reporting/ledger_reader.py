@@ -153,12 +153,20 @@ def read_forwards(
 
 
 def blocks_backwards(file: BinaryIO) -> Iterator[bytes]:
-    """Runs of whole lines, last first."""
-    position, rest = file.seek(0, os.SEEK_END), b""
+    """Runs of whole lines, last first. Of an overlong line there are only the two ends.
+
+    A run is found before it is read, since cutting and joining blocks costs more than searching.
+    """
+    position = end = file.seek(0, os.SEEK_END)
     while position:
-        size = min(_BLOCK, position)
-        position = file.seek(position - size)
-        block = file.read(size) + rest
-        rest, _, lines = block.partition(b"\n") if position else (b"", b"", block)
-        rest = rest[-_LONGEST_LINE:]
-        yield lines
+        position = file.seek(max(0, position - _BLOCK))
+        if position and not file.readline(_BLOCK).endswith(b"\n"):
+            continue
+        start = file.tell()
+        if end - start > _BLOCK + _LONGEST_LINE:
+            file.seek(end - _LONGEST_LINE)
+            yield file.read(_LONGEST_LINE)
+            end = file.seek(start) + _BLOCK
+        if start < end:
+            yield file.read(end - start)
+            end = start
