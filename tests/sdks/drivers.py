@@ -101,9 +101,9 @@ DRIVERS = {
 }
 
 
-def ask(sdk, names, is_async, stream):
+def ask(sdk, names, is_async, stream, **options):
     def begin():
-        return DRIVERS[sdk][1](SimpleNamespace(**names), is_async, stream)
+        return DRIVERS[sdk][1](SimpleNamespace(**names), is_async, stream, **options)
 
     async def ask_async():
         result, text = begin()
