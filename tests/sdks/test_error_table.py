@@ -71,6 +71,7 @@ SCENARIOS = {
     "provider_unreachable": Scenario({"probe_interval": 0.3, "probe_failures": 1}),
     "circuit_open": Scenario({"stall_timeout": 0.1, "breaker_threshold": 1}),
     "aborted": Scenario({}),
+    "truncated": Scenario({"require_complete": True}, lambda peer: peer.finish()),
 }
 DRIVER_OF = {"litellm": "litellm-openai", "openai": "openai-chat"}
 
@@ -86,7 +87,7 @@ ROWS = {
 
 def test_the_table_has_every_outcome_before_and_after_the_headers():
     outcomes = [kind.outcome for kind in LivenessError.__subclasses__()]
-    impossible = {("circuit_open", AFTER), ("truncated", BEFORE), ("truncated", AFTER)}
+    impossible = {("circuit_open", AFTER), ("truncated", BEFORE)}
     assert set(ROWS) == {(each, when) for each in outcomes for when in (BEFORE, AFTER)} - impossible
 
 
