@@ -79,8 +79,10 @@ class AsyncWire(Wire):
     def _shut_down(self) -> None:
         descriptor = self._socket.fileno()
         if descriptor >= 0:
-            # uvloop's stand-in for a socket has no `shutdown`.
-            borrowed = socket.socket(self._socket.family, socket.SOCK_STREAM, 0, descriptor)
+            # uvloop's stand-in for a socket has no `shutdown`, and test suites forbid new sockets
+            # by replacing `socket.socket`.
+            family = self._socket.family
+            borrowed: Any = socket.SocketType(family, socket.SOCK_STREAM, 0, descriptor)
             try:
                 shut_down(borrowed, reset=self._reset)
             finally:
