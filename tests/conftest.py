@@ -75,6 +75,11 @@ def provide(stack):
 
 
 @pytest.fixture
+def listener(stack):
+    return stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+
+
+@pytest.fixture
 def mute_port(stack):
     """Accepts connections, in the kernel, and never says a word."""
     return stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]

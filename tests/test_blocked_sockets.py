@@ -23,3 +23,25 @@ def test_closing_a_client_makes_no_socket(connect, provide, monkeypatch):
         forbid_sockets(patch)
         client.close()
     assert sock.fileno() == -1
+
+
+def forbid_connecting(monkeypatch):
+    def connect(sock, address):
+        sock.close()
+        raise RuntimeError("A test tried to use socket.socket.connect().")
+
+    monkeypatch.setattr(socket.socket, "connect", connect)
+
+
+@pytest.mark.parametrize("forbid", [forbid_sockets, forbid_connecting])
+@pytest.mark.parametrize("kind", ["httpx-asyncio", "httpx2-asyncio"])
+def test_a_forbidden_call_ends_as_it_does_on_stock(forbid, connect, monkeypatch, mute_port):
+    def error(client):
+        with monkeypatch.context() as patch:
+            forbid(patch)
+            with pytest.raises(Exception) as caught:
+                client.fetch(f"http://127.0.0.1:{mute_port}", timeout=0.2)
+            client.close()
+        return repr(caught.value)
+
+    assert error(connect()) == error(connect(stock=True))

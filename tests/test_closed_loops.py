@@ -17,11 +17,6 @@ from httpx_liveness._network.loops import running_loop
 pytestmark = posix_only
 
 
-@pytest.fixture
-def listener(stack):
-    return stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-
-
 def check_that_a_cut_releases(wires, descriptor, listener):
     """`wires` holds the last reference, so that the finalizers can run."""
     gc.collect()

@@ -17,6 +17,7 @@ import sniffio
 class Loop(ABC):
     """The running loop, as one task sees it."""
 
+    library: str
     key: object
     turns_to_deliver: int
     """How often the loop turns, at most, between bytes arriving and their reader having them."""
@@ -60,6 +61,7 @@ class Loop(ABC):
 
 
 class _Asyncio(Loop):
+    library = "asyncio"
     turns_to_deliver = 4
     _background: set[object] = set()  # noqa: RUF012 (The loop holds its tasks only weakly.)
 
@@ -151,6 +153,7 @@ class _TrioCancelScope:
 
 
 class _Trio(Loop):
+    library = "trio"
     turns_to_deliver = 8
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from .._threads import Mailbox
-from .async_wire import AsyncWire
+from .async_wire import AsyncWire, new_async_wire
 from .loops import running_loop
 from .pool import TICKET, Pool, Ticket
 from .sync_wire import SyncWire
@@ -62,7 +62,7 @@ class AsyncPool(Pool):
         granted = None
 
         def new_wire() -> AsyncWire:
-            return AsyncWire(httpcore, self._options, lease.route.backend, loop)
+            return new_async_wire(httpcore, self._options, lease.route.backend, loop)
 
         def on_change() -> None:
             if lease.is_released:

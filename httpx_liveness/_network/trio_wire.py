@@ -1,0 +1,149 @@
+"""The wire on trio: a wrapper around httpcore's own backend and stream."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import ssl
+from typing import Any
+
+from .._threads import Lock
+from .async_wire import AsyncWire, borrowed, disowned
+from .guard import shut_down
+from .keepalive import SocketOptions, TCPInfo, tcp_info
+from .loops import Loop, running_loop
+
+
+class TrioWire(AsyncWire):
+    """`_lock` covers every shutdown, and the two flags that say when one is safe."""
+
+    def __init__(self, httpcore: Any, options: SocketOptions, backend: Any, loop: Loop) -> None:
+        super().__init__(httpcore, options, loop)
+        self._backend = backend
+        self._stream: Any = None
+        self._raw: Any = None
+        self._closing = False
+        self._starting_tls = False  # If that fails, httpcore releases the descriptor unannounced.
+
+    def cut(self, *, reset: bool = False) -> None:
+        with self._lock:
+            is_first = not self.is_cut
+            if is_first:
+                self.is_cut, self._reset = True, reset
+            if self._stream is None:
+                return
+            if is_first and not self._closing:
+                if not self._starting_tls:
+                    self._shut_down()
+                self.loop.call_soon(self._finish_cut)
+            if self.loop.is_closed and self._raw.fileno() >= 0:
+                socket.close(self._raw.detach())  # trio's own `close` needs a run.
+
+    def _finish_cut(self) -> None:
+        self.loop.spawn(self._close_quietly)  # There may be no reader to do it.
+
+    async def _close_quietly(self) -> None:
+        with contextlib.suppress(Exception):
+            await self.aclose()
+
+    def _shut_down(self) -> None:
+        if self._raw.fileno() >= 0:
+            with borrowed(self._raw) as sock:
+                shut_down(sock, reset=self._reset)
+
+    def disown(self) -> None:
+        self._lock = Lock()
+        disowned.append(self._stream)
+        self.is_cut, self.observer, self._stream = True, None, None
+
+    def tcp_info(self) -> TCPInfo | None:
+        # Reading an option harms nobody, but counts only if the number was still ours after it.
+        sock = self._raw
+        info = None if sock is None else tcp_info(sock)
+        return info if info and sock.fileno() >= 0 else None
+
+    def _failed(self, error: Exception) -> None:
+        if self._in_handshake and isinstance(error, self._httpcore.TimeoutException):
+            raise self._httpcore.ConnectTimeout(*error.args) from error
+        self._check_peer(error)
+
+    async def _adopt(self, stream: Any, *, tcp: bool) -> TrioWire:
+        with self._lock:
+            self._stream, self._raw = stream, stream.get_extra_info("socket")
+            self._closing = False
+        await self._apply_options(self._raw, tcp=tcp)
+        return self
+
+    # httpcore's `AsyncNetworkBackend`. The caller's socket options are already in `self.options`.
+
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,
+        local_address: str | None = None,
+        socket_options: object = None,
+    ) -> TrioWire:
+        self._connect_timeout = timeout
+        stream = await self._backend.connect_tcp(host, port, timeout, local_address)
+        return await self._adopt(stream, tcp=True)
+
+    async def connect_unix_socket(
+        self, path: str, timeout: float | None = None, socket_options: object = None
+    ) -> TrioWire:
+        return await self._adopt(await self._backend.connect_unix_socket(path, timeout), tcp=False)
+
+    # httpcore's `AsyncNetworkStream`.
+
+    async def start_tls(
+        self,
+        ssl_context: ssl.SSLContext,
+        server_hostname: str | None = None,
+        timeout: float | None = None,
+    ) -> TrioWire:
+        with self._lock:  # Waits out a stranger's shutdown.
+            self._begin("ConnectError")
+            self._starting_tls = True
+        try:
+            self._stream = await self._stream.start_tls(ssl_context, server_hostname, timeout)
+        finally:
+            self._starting_tls = False
+            self._ended += 1
+        return self
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._has_written:
+            self._about_to_read()
+        self._begin("ReadError")
+        try:
+            data = await self._stream.read(max_bytes, self._timeout(timeout))
+        except Exception as error:
+            self._failed(error)
+            raise
+        finally:
+            self._ended += 1
+        return self._heard(data)
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        for piece in self._pieces(buffer):
+            self._begin("WriteError")
+            try:
+                await self._stream.write(piece, self._timeout(timeout))
+            except Exception as error:
+                self._failed(error)
+                raise
+            finally:
+                self._ended += 1
+
+    async def aclose(self) -> None:
+        if self._stream is None or running_loop().key is not self.loop.key:
+            self.cut()
+            return
+        with self._lock:
+            if not self._closing:
+                self._closing = True
+                self._shut_down()
+        await self._stream.aclose()
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._stream.get_extra_info(info)
