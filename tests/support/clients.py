@@ -1,7 +1,10 @@
 """One blocking interface to all six clients, so that a test is written once."""
 
+import asyncio
 import contextlib
 import importlib
+import os
+import socket
 import sys
 import threading
 import time
@@ -13,6 +16,7 @@ import pytest
 KINDS = [f"{lib}-{mode}" for lib in ("httpx", "httpx2") for mode in ("sync", "asyncio", "trio")]
 STREAM = {"model": "m", "stream": True}
 CHAT = "/v1/chat/completions"
+ALWAYS_UVLOOP = bool(os.environ.get("LIVENESS_TESTS_UVLOOP"))  # For the asyncio kinds.
 
 
 def in_thread(work, *args, **kwargs):
@@ -51,6 +55,18 @@ def require_trio():
         pytest.skip(f"trio does not start here, as under Wine: {error}")
 
 
+def new_uvloop():
+    class Loop(importlib.import_module("uvloop").Loop):
+        async def getaddrinfo(self, *arguments, **named):
+            """libuv's own would go past the `names` fixture, to the real resolver."""
+            return await asyncio.to_thread(socket.getaddrinfo, *arguments, **named)
+
+    loop = Loop()
+    # libuv opens a spare descriptor along with its first socket, which would pass for a leak.
+    loop.run_until_complete(loop.create_server(asyncio.Protocol, "127.0.0.1", 0)).close()
+    return loop
+
+
 class Client:
     """An async client runs on a loop in a thread of its own."""
 
@@ -67,7 +83,8 @@ class Client:
             backend = "trio" if self.mode == "trio" else "asyncio"
             if backend == "trio" and sys.platform == "win32":
                 require_trio()
-            options = {"use_uvloop": True} if self.mode == "uvloop" else {}
+            use_uvloop = self.mode == "uvloop" or (self.mode == "asyncio" and ALWAYS_UVLOOP)
+            options = {"loop_factory": new_uvloop} if use_uvloop else {}
             portal = anyio.from_thread.start_blocking_portal(backend, options)
             self.portal = self._stack.enter_context(portal)
 
