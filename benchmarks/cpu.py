@@ -26,6 +26,8 @@ def encoded_request():
     return {"content": json.dumps(large_request()).encode()}
 
 
+ASYNC_TARGET = {"paced tokens": 1.00, "50,000 events": 1.00, "small requests": 1.00}
+
 # name: (target, pairs, method, path, requests a run, the request's arguments)
 WORK = {
     "paced tokens": (1.05, 9, "POST", "/paced/125" + CHAT, 1, lambda: STREAM),
@@ -78,7 +80,8 @@ def measure(work, library, is_async, base_url, ca):
 def report(urls, ca, only=None):
     clients = list(itertools.product(LIBRARIES, (False, True)))
     names = [f"{library} {'async' if is_async else 'sync'}" for library, is_async in clients]
-    heading("CPU time over the stock transport's, as plain TCP / TLS", "work", "target", *names)
+    title = "CPU time over the stock transport's, as plain TCP / TLS"
+    heading(title, "work", "target: sync; async", *names)
     growth = []
     for work in filter(lambda work: only is None or only in work, WORK):
         cells = []
@@ -86,7 +89,8 @@ def report(urls, ca, only=None):
             results = [in_new_process("cpu", work, *client, url, str(ca)) for url in urls.values()]
             cells.append(" / ".join(f"{ratio:.2f}" for ratio, _ in results))
             growth += [kilobytes for _, kilobytes in results if "download" in work]
-        row(work, f"{WORK[work][0]:.2f}", *cells)
+        target = WORK[work][0]
+        row(work, f"{target:.2f}; {ASYNC_TARGET.get(work, target):.2f}", *cells)
     if growth:
         print(f"\nPeak memory grew by at most {max(growth) / 1000:.1f} MB during the downloads.")
 

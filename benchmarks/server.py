@@ -69,6 +69,21 @@ async def answer(work, count, reader, writer, tokens):
             await asyncio.sleep(0.02)
             writer.write(tokens[number])
         writer.write(END)
+    elif work == "answer":  # 30 tokens, `count` ms apart. The body ends a moment after [DONE].
+        writer.write(SSE + tokens[0])
+        for part in tokens[1:30]:
+            await asyncio.sleep(count / 1000)
+            writer.write(part)
+        writer.write(chunk(b"data: [DONE]\n\n"))
+        await asyncio.sleep(0.001)
+        writer.write(chunk(b""))
+    elif work == "flood":
+        writer.write(SSE)
+        block = b"".join(tokens[:count])
+        while True:
+            writer.write(block)
+            await writer.drain()
+            await asyncio.sleep(0)
     elif work == "burst":
         writer.write(SSE + b"".join(tokens[:count]) + END)
     elif work == "waiting":
