@@ -5,10 +5,10 @@ import os
 import platform
 from importlib.metadata import version
 
-from . import cpu, hostile, server, startup, waiting
+from . import cpu, hostile, sdk, server, startup, waiting
 from .common import allow_many_files
 
-PARTS = ("cpu", "waiting", "scale", "hostile", "import", "status")
+PARTS = ("sdk", "cpu", "waiting", "scale", "hostile", "import", "status")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
@@ -24,6 +24,7 @@ versions = ", ".join(f"{name} {version(name)}" for name in ("httpx", "httpcore",
 print(f"Python {platform.python_version()}, {versions}, {os.cpu_count()} cores")
 with server.running() as (urls, ca):
     reports = {
+        "sdk": lambda: sdk.report(urls, ca, options.work),
         "cpu": lambda: cpu.report(urls, ca, options.work),
         "waiting": lambda: waiting.report(urls, ca),
         "scale": lambda: waiting.report_scale(urls, ca),
