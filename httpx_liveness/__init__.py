@@ -42,13 +42,17 @@ __all__ = [
     "StreamStalled",
     "StreamTruncated",
     "TCPKeepalive",
+    "abort_all",
+    "calls",
     "find_error",
     "scope",
+    "status_of",
 ]
 
 if TYPE_CHECKING:
     from ._httpx import AsyncLivenessTransport, LivenessTransport
     from ._supervision.scope import Scope, scope
+    from ._transport.directory import abort_all, calls, status_of
 else:
     # A program on httpx2 should not load httpx, and one that only catches errors needs no core.
     _ON_FIRST_USE = {
@@ -56,6 +60,9 @@ else:
         "LivenessTransport": "._httpx",
         "Scope": "._supervision.scope",
         "scope": "._supervision.scope",
+        "abort_all": "._transport.directory",
+        "calls": "._transport.directory",
+        "status_of": "._transport.directory",
     }
 
     def __getattr__(name):

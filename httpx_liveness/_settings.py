@@ -58,7 +58,7 @@ _WANTED = {
 }
 
 
-def _checked(name: str, value: object, where: str) -> float | str:
+def checked(name: str, value: object, where: str) -> float | str:
     if name == "label":
         if not isinstance(value, str):
             raise TypeError(f"{where} must be a string, not {type(value).__name__}")
@@ -95,7 +95,7 @@ def check(settings: object, where: str = "") -> Layer:
         if name not in _NAMES:
             raise TypeError(f"unknown setting {place}; the settings are {', '.join(_NAMES)}")
         if value is not None:
-            layer[name] = _checked(name, value, place)
+            layer[name] = checked(name, value, place)
     return layer
 
 
@@ -118,7 +118,7 @@ def parse(name: str, text: str) -> object:
         if name in _SWITCHES:
             return _SWITCH_WORDS[text.lower()]
         value = int(text) if text.isdigit() else float(text)
-        _checked(name, value, name)
+        checked(name, value, name)
     except (LookupError, TypeError, ValueError, OverflowError):
         raise ValueError(f"it must be {_WANTED.get(name, _SECONDS)}") from None
     return value
@@ -132,7 +132,7 @@ def _from_environment(environ: Mapping[str, str]) -> Layer:
         if not text:
             continue
         try:
-            layer[name] = _checked(name, parse(name, text), variable)
+            layer[name] = checked(name, parse(name, text), variable)
         except ValueError as error:
             if (variable, text) not in _warned:
                 _warned.add((variable, text))

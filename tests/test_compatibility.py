@@ -123,3 +123,14 @@ def test_opentelemetry_sees_each_attempt_once_and_no_probe(kind, provide, connec
         request.headers["traceparent"].split("-")[2] for request in provider.requests
     ]
     assert len(span_ids) == 2
+    stalled = exporter.get_finished_spans()[0]
+    assert stalled.status.description.startswith("StreamStalled: no progress from")
+
+
+def test_the_pool_lists_its_connections(provide, connect):
+    client = connect()
+    assert client.transport._pool.connections == []
+    stream = client.open(provide("healthy").url)
+    assert [connection.is_idle() for connection in client.transport._pool.connections] == [False]
+    stream.rest()
+    assert [connection.is_idle() for connection in client.transport._pool.connections] == [True]

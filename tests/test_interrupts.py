@@ -7,8 +7,14 @@ from support.checks import python
 @pytest.mark.parametrize(
     ("how", "situation"),
     [
-        *(("interrupt", situation) for situation in ("cold", "waiter", "reconnect")),
-        *(("abort_all", situation) for situation in ("cold", "waiter", "reconnect")),
+        *(
+            ("interrupt", situation)
+            for situation in ("cold", "waiter", "reconnect", "hedge", "kept")
+        ),
+        *(
+            ("abort_all", situation)
+            for situation in ("cold", "waiter", "reconnect", "hedge", "kept")
+        ),
         ("scope", "warm"),
     ],
 )

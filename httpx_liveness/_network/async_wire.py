@@ -34,11 +34,15 @@ class SocketLike(Protocol):
     def fileno(self) -> int: ...
 
 
+class _Borrowed(socket.SocketType):  # Not `socket.socket`, which test suites replace.
+    def __del__(self) -> None:
+        """In place of closing the descriptor, if an interrupt has come before `detach`."""
+
+
 @contextlib.contextmanager
 def borrowed(sock: SocketLike) -> Iterator[Any]:
     """A real socket on the same descriptor, which the caller must know to be open."""
-    # Not `socket.socket`, which test suites replace to forbid new connections.
-    real = socket.SocketType(sock.family, socket.SOCK_STREAM, 0, sock.fileno())
+    real = _Borrowed(sock.family, socket.SOCK_STREAM, 0, sock.fileno())
     try:
         yield real
     finally:

@@ -89,11 +89,12 @@ def system_error(error: BaseException) -> OSError | None:
     return cause
 
 
-def peer_given_up(error: BaseException) -> bool:
-    cause = system_error(error)
-    return cause is not None and (
-        cause.errno in _GIVEN_UP or getattr(cause, "winerror", None) in _GIVEN_UP_ON_WINDOWS
-    )
+def peer_given_up(error: BaseException, *, writing: bool = False) -> bool:
+    if (cause := system_error(error)) is None:
+        return False
+    # Windows says the same to a write when the server has closed, and then again to the read.
+    is_aborted = not writing and getattr(cause, "winerror", None) in _GIVEN_UP_ON_WINDOWS
+    return is_aborted or cause.errno in _GIVEN_UP
 
 
 class TCPInfo(NamedTuple):

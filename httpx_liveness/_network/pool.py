@@ -94,6 +94,15 @@ class Lease:
             pool.take_back(self, reuse=reuse)
         self.wake()
 
+    def set_aside(self) -> Aside | None:
+        """Give up the slot, and take the connection out of the reach of a release."""
+        connection, self._connection = self._connection, None
+        if connection is None or (pool := self._pool) is None:
+            return None
+        aside = pool.set_aside(connection)
+        self.release()
+        return aside
+
     def hand_over(self) -> None:
         """After an upgrade, the connection is the response's to close. It takes no slot."""
         if connection := self._connection:
@@ -106,15 +115,28 @@ class Lease:
         self._pool = self._connection = self._wake = None
 
 
+class Aside(NamedTuple):
+    """A connection whose response has yet to end, and which no call is waiting for."""
+
+    pool: Pool
+    connection: Connection
+
+    def release(self, *, reuse: bool) -> None:
+        self.pool.take_back_from_aside(self.connection, reuse=reuse)
+
+
 class Ticket(NamedTuple):
     lease: Lease
     observer: Observer
     trace: object = None
     """An httpcore callback through which the observer follows a new connection."""
+    on_response: Callable[[httpcore.Response], None] = lambda response: None
+    on_error: Callable[[], None] = lambda: None
+    """May raise a better error. Instrumentation of the stock transport sees that one."""
 
 
 class Pool(StandIn):
-    """Any thread may use it. The lock covers the four collections.
+    """Any thread may use it. The lock covers the collections.
 
     A signal handler can come back in, under the lock, to release a lease. So each change is one
     step on a dict, and a connection is taken by `pop`, at which only one taker can succeed.
@@ -138,6 +160,13 @@ class Pool(StandIn):
         self._queue: OrderedDict[Lease, None] = OrderedDict()
         self._unwoken: set[Lease] = set()
         self._idle: dict[Connection, float] = {}  # With the time it came back. Oldest first.
+        self._aside: dict[Connection, float] = {}
+
+    @property
+    def connections(self) -> list[Core]:
+        """As httpcore's pool has it."""
+        held = filter(None, self._holders.copy().values())
+        return [connection.core for connection in (*held, *self._aside, *self._idle)]
 
     # Slots.
 
@@ -188,6 +217,23 @@ class Pool(StandIn):
         self._grant()
         self._trim()
 
+    # Connections that wait aside. They take no slot, and are the first to go when room is short.
+
+    def set_aside(self, connection: Connection) -> Aside:
+        connection.wire.report_to(None)
+        with self._lock:
+            self._aside[connection] = _clock.awake()
+        return Aside(self, connection)
+
+    def take_back_from_aside(self, connection: Connection, *, reuse: bool) -> None:
+        with self._lock:
+            if not self._take(self._aside, connection):  # It has been cut, or is another call's.
+                return
+            if reuse and connection.core.is_available():
+                self._idle[connection] = _clock.awake()
+                return
+        connection.discard()
+
     # Connections.
 
     def _checkout(
@@ -201,7 +247,7 @@ class Pool(StandIn):
 
         `place` is the event loop, if any. A connection cannot move to another.
         """
-        lease, observer, trace = ticket
+        lease, observer, trace = ticket.lease, ticket.observer, ticket.trace
         origin = request.url.origin
         key = (origin.scheme, origin.host, origin.port, place)
         if self._must_wait(lease):
@@ -227,31 +273,37 @@ class Pool(StandIn):
     ) -> Connection:
         with self._lock:
             self._wires.add(wire)
-        for connection in list(self._idle):
-            if connection.wire.is_stranded and self._take(connection):
-                connection.discard()
+        for spare in (self._aside, self._idle):
+            for connection in list(spare):
+                if connection.wire.is_stranded and self._take(spare, connection):
+                    connection.discard()
         return Connection(key, route.connection(origin, wire), wire)
 
-    def _take(self, connection: Connection) -> bool:
+    def _take(self, spare: dict[Connection, float], connection: Connection) -> bool:
         with self._lock:
-            return self._idle.pop(connection, None) is not None
+            return spare.pop(connection, None) is not None
 
     def _take_idle(self, key: object) -> Connection | None:
-        newest_first = reversed(list(self._idle))
-        return next((one for one in newest_first if one.key == key and self._take(one)), None)
+        for connection in reversed(list(self._idle)):
+            if connection.key == key and self._take(self._idle, connection):
+                return connection
+        return None
 
     def _trim(self) -> None:
         room = min(self._max_idle, self._max - len(self._holders))
-        for connection, since in self._idle.copy().items():
-            if len(self._idle) <= room and _clock.awake() - since <= self._expiry:
-                break
-            if self._take(connection):
-                connection.discard()
+        for spare in filter(None, (self._aside, self._idle)):
+            for connection, since in spare.copy().items():
+                has_room = len(self._aside) + len(self._idle) <= room
+                if has_room and _clock.awake() - since <= self._expiry:
+                    break
+                if self._take(spare, connection):
+                    connection.discard()
 
     def _cut_all(self) -> list[Wire]:
         with self._lock:
             wires = list(self._wires)  # First: the list may be all that keeps an idle one alive.
             self._idle.clear()
+            self._aside.clear()
         for wire in wires:
             wire.cut()
         return wires

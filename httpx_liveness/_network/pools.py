@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 from .._threads import Mailbox
 from .async_wire import AsyncWire, new_async_wire
 from .loops import running_loop
+from .patched import patched_pool
 from .pool import TICKET, Pool, Ticket
 from .sync_wire import SyncWire
 
@@ -24,7 +25,21 @@ class SyncPool(Pool):
     """Waits for a slot by blocking the thread."""
 
     def handle_request(self, request: Request) -> Response:
+        httpcore = request.extensions[TICKET].lease.route.httpcore
+        patched = patched_pool(httpcore, "handle_request", self._handle)
+        return patched.handle_request(request) if patched else self._handle(request)
+
+    def _handle(self, request: Request) -> Response:
         ticket: Ticket = request.extensions[TICKET]
+        try:
+            response = self._send(ticket, request)
+        except Exception:
+            ticket.on_error()
+            raise
+        ticket.on_response(response)
+        return response
+
+    def _send(self, ticket: Ticket, request: Request) -> Response:
         lease, httpcore = ticket.lease, ticket.lease.route.httpcore
         if request.url.scheme not in _SCHEMES:
             return lease.route.pool.handle_request(request)  # Raises the stock error.
@@ -54,7 +69,21 @@ class AsyncPool(Pool):
     """Waits for a slot on the running loop."""
 
     async def handle_async_request(self, request: Request) -> Response:
+        httpcore = request.extensions[TICKET].lease.route.httpcore
+        patched = patched_pool(httpcore, "handle_async_request", self._handle)
+        return await (patched.handle_async_request(request) if patched else self._handle(request))
+
+    async def _handle(self, request: Request) -> Response:
         ticket: Ticket = request.extensions[TICKET]
+        try:
+            response = await self._send(ticket, request)
+        except Exception:
+            ticket.on_error()
+            raise
+        ticket.on_response(response)
+        return response
+
+    async def _send(self, ticket: Ticket, request: Request) -> Response:
         lease, httpcore = ticket.lease, ticket.lease.route.httpcore
         if request.url.scheme not in _SCHEMES:
             return await lease.route.pool.handle_async_request(request)  # Raises the stock error.

@@ -160,9 +160,7 @@ class SyncWire(Wire):
         if self._has_written:
             self._about_to_read()
         try:
-            if self._connect_timeout is not None:
-                timeout = self._timeout(timeout)
-            data = self._channel.recv(max_bytes, timeout)
+            data = self._channel.recv(max_bytes, self._timeout(timeout))
             # Before Python 3.13, an `SSLSocket` reports the kernel's timeout as EOF.
             if not data and (info := self.tcp_info()) and info.closed and info.unanswered:
                 raise OSError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT))

@@ -62,6 +62,10 @@ class TrioWire(AsyncWire):
         info = None if sock is None else tcp_info(sock)
         return info if info and sock.fileno() >= 0 else None
 
+    @property
+    def has_more_at_hand(self) -> bool:
+        return self._has_last_chunk  # With no time left, trio would not even try a read.
+
     def _failed(self, error: Exception) -> None:
         if self._in_handshake and isinstance(error, self._httpcore.TimeoutException):
             raise self._httpcore.ConnectTimeout(*error.args) from error

@@ -15,6 +15,7 @@ from .._threads import Lock
 from .keepalive import SocketOptions, TCPInfo, peer_given_up
 
 _WRITE_PIECE = 1024 * 1024  # An upload is seen to move each time that a piece has gone.
+_LAST_CHUNK = b"0\r\n\r\n"
 _HTTP2_DATA_AND_HEADERS = (b"\x00", b"\x01")
 
 
@@ -36,7 +37,7 @@ class Observer(Protocol):
 class Wire(ABC):
     """The owner of the attempt that has it does all the I/O, and so writes the counters.
 
-    The abstract methods are for any thread.
+    `cut`, `disown`, `starved_at` and `tcp_info` are for any thread.
     """
 
     def __init__(self, httpcore: Any, options: SocketOptions) -> None:
@@ -50,12 +51,26 @@ class Wire(ABC):
         self._lock = Lock()
         self._has_written = False
         self._connect_timeout: float | None = None
+        self._reads_end_at: float | None = None
+        self._has_last_chunk = False
 
     def report_to(self, observer: Observer | None) -> None:
         self.observer = observer
 
     def note_protocol(self, *, http2: bool) -> None:
         self.is_http2 = http2
+
+    def end_reads_at(self, time: float | None) -> None:
+        """For a reader whose httpcore stream has already been given its timeout."""
+        self._reads_end_at = time
+
+    @property
+    def has_more_at_hand(self) -> bool:
+        """Whether the body's next part, or its end, seems to have arrived."""
+        return self._has_last_chunk or bool(self.get_extra_info("is_readable"))
+
+    @abstractmethod
+    def get_extra_info(self, info: str) -> object: ...
 
     @abstractmethod
     def cut(self, *, reset: bool = False) -> None:
@@ -96,6 +111,7 @@ class Wire(ABC):
             raise self._httpcore.ReadError("The connection was closed")
         self.heard_at = _clock.awake()
         self.bytes_read += len(data)
+        self._has_last_chunk = data.endswith(_LAST_CHUNK)
         return data
 
     def _pieces(self, buffer: bytes) -> Iterator[memoryview]:
@@ -115,11 +131,18 @@ class Wire(ABC):
 
     def _timeout(self, timeout: float | None) -> float | None:
         """A proxy's handshake is part of connecting, though httpcore gives it no such timeout."""
+        if self._reads_end_at is not None:
+            return max(0.0, self._reads_end_at - _clock.awake())
         if timeout is None and self._connect_timeout is not None and self._in_handshake:
             return self._connect_timeout
         return timeout
 
     def _check_peer(self, error: Exception) -> None:
         observer = self.observer
-        if observer and not observer.is_connecting and peer_given_up(error):
+        # After a failed write, httpcore goes on to read the answer of a server that refused it.
+        if (
+            observer
+            and not observer.is_connecting
+            and peer_given_up(error, writing=self._has_written)
+        ):
             observer.peer_vanished()

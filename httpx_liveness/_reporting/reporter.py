@@ -9,15 +9,15 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import logging
 import math
 import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from .. import _clock
+from .._hooks import EventHook
 from .._status import Event, EventType
 from .._supervision.call import Call
 from .._threads import sleep
@@ -27,28 +27,24 @@ from .ledger import Ledger
 
 _FLUSH_SECONDS = 2.0
 
-logger = logging.getLogger("httpx_liveness")
-
 
 class Reporter:
     """One transport's listeners. Any thread may report, and none waits for them."""
 
-    def __init__(self, on_event: Callable[[Event], object] | None, book: Ledger | None) -> None:
-        self._on_event = on_event
+    def __init__(self, hooks: tuple[EventHook, ...], book: Ledger | None) -> None:
+        self._hooks = hooks
         self._ledger = book
-        self._hook_has_raised = False
         self._has_reported = False
 
-    @property
-    def shows_times(self) -> bool:
-        """Whether a call that ends well should be judged first, for the times in its last event."""
-        return self._on_event is not None or self._ledger is not None
-
-    def report(self, kind: EventType, call: Call, detail: str | None) -> None:
+    def report(
+        self, kind: EventType, call: Call, detail: str | None, more: tuple[EventHook, ...]
+    ) -> None:
+        """`more` are the hooks of the call's scopes."""
+        hooks = self._hooks + more
         records = self._ledger is not None or log.is_enabled(kind, detail)
         if not records and kind == "call_finished":
             _records.forget(call.id)
-        if not records and self._on_event is None:
+        if not records and not hooks:
             return
         event = Event(kind, time.time(), call.status(), detail, call.first_progress_seconds)
         if not event.call.active and kind != "call_finished":
@@ -58,27 +54,18 @@ class Reporter:
         if records:
             interval = call.limits.heartbeat_interval
             _records.put((self._ledger, interval if interval < math.inf else None), event)
-        if self._on_event is not None:
-            _hooks.put(self, event)
+        if hooks:
+            _hooks.put(hooks, event)
 
     def flush(self) -> Iterator[float]:
         """Yields pauses, so that sync and async callers can each wait in their own way."""
         return _flush() if self._has_reported else iter(())
 
-    def _call_hook(self, event: Event) -> None:
-        assert self._on_event is not None
-        try:
-            self._on_event(event)
-        except BaseException:
-            if not self._hook_has_raised:
-                self._hook_has_raised = True
-                with contextlib.suppress(Exception):
-                    logger.exception("on_event raised; further errors of it are not logged")
 
-
-def _call_hooks(batch: list[tuple[Reporter, Event]]) -> None:
-    for reporter, event in batch:
-        reporter._call_hook(event)
+def _call_hooks(batch: list[tuple[tuple[EventHook, ...], Event]]) -> None:
+    for hooks, event in batch:
+        for hook in hooks:
+            hook(event)
 
 
 def _write_records(batch: list[tuple[tuple[Ledger | None, float | None], Event]]) -> None:

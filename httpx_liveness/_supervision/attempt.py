@@ -102,7 +102,7 @@ class Attempt:
             raise AttemptStopped
         if head.is_error and head.is_open_ended:
             self.restart_clock()  # Its body gets `drain_timeout` from here.
-        self.head, self.meter = head, meter
+        self.head, self.meter, self.bytes_received = head, meter, 0
         self._advance("headers")
 
     def _advance(self, event: states.AttemptEvent) -> None:

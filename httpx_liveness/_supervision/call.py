@@ -285,6 +285,10 @@ class Call:
     def _now(self) -> tuple[Stamp, float]:
         return self.attempt.stopwatch.stamp(_clock.awake()), _clock.with_sleep()
 
+    def fresh_status(self) -> CallStatus:
+        self.catch_up()
+        return self.status()
+
     def status(self) -> CallStatus:
         attempt, ending = self.attempt, self.ending
         verdict, (now, reading), now_with_sleep = ending or (None, *self._now())

@@ -20,6 +20,13 @@ from .waits import shortest_wait
 _SHORTEST_SLEEP = 0.5  # A smaller gap between the two clocks may be a thread's bad luck.
 
 
+class Total(NamedTuple):
+    """A scope's budget for all its calls."""
+
+    ends_at: float
+    seconds: float
+
+
 class _HedgePlan(NamedTuple):
     delay: float
     launch: Callable[[], object]
@@ -33,11 +40,16 @@ class Monitor:
     """
 
     def __init__(
-        self, call: Call, ring: Callable[[Monitor, float], None], keepalive_budget: float = inf
+        self,
+        call: Call,
+        ring: Callable[[Monitor, float], None],
+        keepalive_budget: float = inf,
+        total: Total | None = None,
     ) -> None:
         """`ring` tells the supervisor of each time by which a look is wanted."""
         self.call = call
         self._ring = ring
+        self._total = total
         self._keepalive_budget = keepalive_budget
         self._wanted: list[float] = []  # Appending to it needs no lock.
         self._checks: dict[Attempt, Checks] = {}
@@ -107,11 +119,13 @@ class Monitor:
         return min(ceiling_due, self._check_hedge(now), *connects)
 
     def check_ceiling(self, now_with_sleep: float) -> float:
-        call, left = self.call, self._ceiling_left(now_with_sleep)
-        if left > 0:
-            return left
-        call.enforce(verdicts.deadline_exceeded(call.subject.host, call.limits.ceiling))
-        return inf
+        """Returns the time that is left."""
+        call, total = self.call, self._total
+        if call.ceiling_from + call.limits.ceiling <= now_with_sleep:
+            call.enforce(verdicts.deadline_exceeded(call.subject.host, call.limits.ceiling))
+        if total and total.ends_at <= now_with_sleep:
+            call.enforce(verdicts.total_exceeded(call.subject.host, total.seconds))
+        return self._ceiling_left(now_with_sleep)
 
     def _check_hedge(self, now: float) -> float:
         """While a hedge is planned, the owner judges each chunk, and calls it off at the first
@@ -127,7 +141,10 @@ class Monitor:
         return inf
 
     def _ceiling_left(self, now_with_sleep: float) -> float:
-        return self.call.ceiling_from + self.call.limits.ceiling - now_with_sleep
+        call, total = self.call, self._total
+        ends = {"max_call_seconds": call.ceiling_from + call.limits.ceiling}
+        ends["total_seconds"] = total.ends_at if total else inf
+        return min(inf if name in call.exceeded else ends[name] for name in ends) - now_with_sleep
 
     def examine(self, now: float, *, only_if_quick: bool = False) -> float | None:
         """None if judging would not be quick, and this has to be done again where it may wait."""

@@ -19,6 +19,7 @@ from typing import NamedTuple, TypeVar
 from .. import _clock
 from .._network.loops import Loop
 from .._process import reset_after_fork
+from .._status import CallStatus
 from .._threads import Mailbox, OnDemandThread, log_error, start_thread
 from .call import Call
 from .monitor import Monitor
@@ -93,6 +94,10 @@ class Supervisor:
         """Oldest first."""
         listings = self._listings.copy().values()
         return [listing.monitor.call for listing in listings if group in listing.groups]
+
+    def statuses(self, group: object) -> list[CallStatus]:
+        statuses = (call.fresh_status() for call in self.calls(group))
+        return [status for status in statuses if status.active]
 
     def abort_all(self, group: object, reason: str | None) -> int:
         # Newest first, or a queued call could be sent on the slot that an older one frees.

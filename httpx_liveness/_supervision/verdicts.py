@@ -32,7 +32,7 @@ ANSWERED = Verdict("completed")
 """Closed after the answer's last frame, though more of the body may have been on its way."""
 CLOSED = Verdict("closed")
 FAILED = Verdict("failed")
-DROPPED = Verdict("failed", "another attempt has taken its place")
+DROPPED = Verdict("aborted", "another attempt has taken the place of this one")
 
 
 def _limit(outcome: Outcome, what: str, setting: str, value: float) -> Verdict:
@@ -64,6 +64,11 @@ def truncated(host: str, *, is_error: bool) -> Verdict:
 def deadline_exceeded(host: str, limit: float) -> Verdict:
     what = f"the call to {host} was not over after {seconds(limit)}"
     return _limit("deadline_exceeded", what, "max_call_seconds", limit)
+
+
+def total_exceeded(host: str, limit: float) -> Verdict:
+    what = f"the call to {host} was not over when its scope's {seconds(limit)} had run out"
+    return _limit("deadline_exceeded", what, "total_seconds", limit)
 
 
 def connect_timeout(host: str, limit: float) -> Verdict:

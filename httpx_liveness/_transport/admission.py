@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from .. import _clock
 from .._hedging import policy
+from .._hooks import EventHook
 from .._limits import Limits, is_local
 from .._network.loops import Loop
 from .._network.pool import Lease
@@ -20,6 +21,7 @@ from .._supervision.call import Call
 from .._supervision.monitor import Monitor
 from .._supervision.probes import ProbeTally
 from .._supervision.supervisor import supervisor
+from .directory import EVERY_TRANSPORT
 from .library import header_fields
 from .purpose import purpose_of
 from .shared import Shared
@@ -44,7 +46,7 @@ class Admission:
     ) -> None:
         """`body` is None if it is streamed. `sender` is the thread or the task. `chosen` are the
         client's timeouts that are not stock."""
-        headers = header_fields(request.headers)
+        headers = header_fields(request.headers.raw)
         self._shared, self._scopes = shared, scope.entered.get()
         purpose = purpose_of(request, headers, body)
         subject, name = purpose.subject, request.url.host
@@ -69,19 +71,20 @@ class Admission:
         self.call = Call(
             new_attempt(shared, request, subject, limits),
             limits,
-            partial(_on_event, shared),
+            partial(_on_event, shared, scope.hooks(self._scopes)),
             number=chain.attempt,
             previous=self._previous,
         )
         chain.add(self.call)
-        self.monitor = Monitor(self.call, supervisor.ring, shared.options.budget)
+        total = scope.nearest_total(self._scopes) if self._scopes else None
+        self.monitor = Monitor(self.call, supervisor.ring, shared.options.budget, total)
 
     def start(self, owner: object, loop: Loop | None) -> None:
         """The call is closed when `owner` is collected, or `loop` is closed."""
         shared, call, previous = self._shared, self.call, self._previous
         self._previous = None
         call.start()  # First, so that nobody who finds the call can end it before it has started.
-        if not supervisor.add(self.monitor, owner, (shared, *self._scopes), loop):
+        if not supervisor.add(self.monitor, owner, (EVERY_TRANSPORT, shared, *self._scopes), loop):
             logger.warning("cannot start a thread, so this call has no limits until one starts")
         shared.note_newest(call)
 
@@ -89,7 +92,7 @@ class Admission:
         verdict = previous and previous.verdict
         if verdict and verdict.outcome in ("deadline_exceeded", "aborted"):
             call.finish(verdict)
-        elif previous:
+        elif previous or self._scopes:
             self.monitor.check_ceiling(call.started_at)
         if not call.verdict and (refusal := shared.breaker.refusal(call, call.started_at)):
             call.enforce(refusal)
@@ -105,8 +108,10 @@ def new_attempt(
     return Attempt(subject, lease, ProbeTally(limits, obtain))
 
 
-def _on_event(shared: Shared, kind: EventType, call: Call, detail: str | None) -> None:
-    shared.reporter.report(kind, call, detail)
+def _on_event(
+    shared: Shared, hooks: tuple[EventHook, ...], kind: EventType, call: Call, detail: str | None
+) -> None:
+    shared.reporter.report(kind, call, detail, hooks)
     if kind == "limit_exceeded":
         for verdict in list(call.exceeded.values()):
             if verdict.outcome == "stalled":

@@ -17,6 +17,7 @@ from .._threads import LONGEST_WAIT, patience
 from .._typing import RequestT, ResponseT
 from .base import TransportBase
 from .exchange import Exchange
+from .leftover import Leftover
 from .race import Entrant, Race, hold, must_hold
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class _Sender:
                 await cast("Awaitable[object]", callers(step, info))
 
         response = await self._stock_send(exchange.outgoing(entrant, trace))
-        exchange.accept(entrant.attempt, response)
+        exchange.accept(entrant.attempt, response.status_code, response.headers.raw)
         stream = cast("httpx.AsyncByteStream", response.stream)
         return _Reply(response, stream, aiter(stream))
 
@@ -160,9 +161,14 @@ async def _clean_up(attempt: Attempt, chunks: AsyncIterator[bytes] | None = None
     if isinstance(wire := attempt.lease.wire, AsyncWire):
         with contextlib.suppress(Exception):
             await wire.aclose()
-            # Let httpcore's nested generators meet it. Dropped half-way, they make trio warn.
-            while chunks and await anext(chunks, None) is not None:
-                pass
+            if chunks:
+                await _run_out(chunks)
+
+
+async def _run_out(chunks: AsyncIterator[bytes]) -> None:
+    """Let httpcore's nested generators meet a cut wire. Dropped half-way, they make trio warn."""
+    async for _ in chunks:
+        pass
 
 
 class AsyncBody:
@@ -198,7 +204,10 @@ class AsyncBody:
                     finally:
                         await _clean_up(attempt, self._chunks)
         except GeneratorExit:
-            supervisor.abandon(exchange.call)
+            if exchange.is_between_reads:
+                await self.aclose()
+            else:
+                supervisor.abandon(exchange.call)
             if isinstance(self._chunks, AsyncGenerator):
                 await self._chunks.aclose()
             raise
@@ -208,8 +217,33 @@ class AsyncBody:
             raise
 
     async def aclose(self) -> None:
-        exchange = self._sender.exchange
-        if exchange.close():
-            await self._stream.aclose()
+        exchange, stream, chunks = self._sender.exchange, self._stream, self._chunks
+        if leftover := exchange.close_and_keep():
+            self._stream = exchange.library.ByteStream(b"")
+            self._chunks = aiter(self._stream)
+            await _read_leftover(leftover, stream, chunks)
+        elif exchange.close():
+            await stream.aclose()
             attempt = exchange.call.attempt
-            await _clean_up(attempt, self._chunks if attempt.is_holding else None)
+            await _clean_up(attempt, chunks if attempt.is_holding else None)
+
+
+async def _read_leftover(
+    leftover: Leftover, stream: httpx.AsyncByteStream, chunks: AsyncIterator[bytes]
+) -> None:
+    is_clean = is_handed_on = False
+    try:
+        with contextlib.suppress(Exception):
+            while leftover.may_read():
+                if (chunk := await anext(chunks, None)) is None:
+                    await stream.aclose()
+                    is_clean = True
+                    return None
+                if not leftover.is_harmless(chunk):
+                    leftover.end(is_clean=False)
+                    return await _run_out(chunks)
+            running_loop().spawn(partial(_read_leftover, leftover, stream, chunks))
+            is_handed_on = True
+    finally:
+        if not is_handed_on:
+            leftover.end(is_clean=is_clean)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 import ssl
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Generic, cast
 
+from .._hooks import OnEvent, check_hook, event_hooks
 from .._network import stock
 from .._network.keepalive import SocketOption, SocketOptions, TCPKeepalive
 from .._network.pool import Pool
@@ -18,9 +18,8 @@ from .._progress.judge import IsProgress
 from .._reporting.ledger import Ledger
 from .._reporting.reporter import Reporter
 from .._settings import Precedence, Settings, describe
-from .._status import CallStatus, Event
+from .._status import CallStatus
 from .._supervision.breaker import Breaker
-from .._supervision.call import Call
 from .._supervision.supervisor import supervisor
 from .._typing import URL, Cert, PoolLimits, Proxy, RequestT, ResponseT, Unpack
 from .library import library_of
@@ -32,15 +31,6 @@ from .shared import Shared
 if TYPE_CHECKING:
     from .hedge_request import MakeHedge
     from .prober import MakeProbe
-
-
-def _check_hook(name: str, hook: object) -> None:
-    if hook is None:
-        return
-    if not callable(hook):
-        raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
-    if inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__):
-        raise TypeError(f"{name} must be a plain function: it runs outside any event loop")
 
 
 class TransportBase(Generic[RequestT, ResponseT]):
@@ -71,7 +61,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
         is_progress: IsProgress | None = None,
         probe: Callable[[RequestT], RequestT] | None = None,
         hedge: Callable[[RequestT], RequestT | None] | None = None,
-        on_event: Callable[[Event], object] | None = None,
+        on_event: OnEvent | None = None,
         ledger: str | os.PathLike[str] | None = None,
         **settings: Unpack[Settings],
     ) -> None:
@@ -85,18 +75,22 @@ class TransportBase(Generic[RequestT, ResponseT]):
             is_progress: Overrides the verdict on a frame, or returns None to leave it.
             probe: Makes the probe for a silent request, in place of `HEAD /`.
             hedge: Makes the request that a hedge sends, or returns None for no hedge.
-            on_event: Receives every `Event`, on a thread of ours.
-            ledger: A file to append the events to, for `python -m httpx_liveness status`.
+            on_event: Receives every `Event`, on a thread of ours. A function, or a list.
+            ledger: A file to append the events to, for `python -m httpx_liveness status`. By
+                default it is the one that `HTTPX_LIVENESS_LEDGER` names, if any.
             settings: See `Settings`.
         """
         precedence = Precedence(settings, hosts, models, os.environ)
-        hooks = {"is_progress": is_progress, "probe": probe, "hedge": hedge, "on_event": on_event}
-        for name, hook in hooks.items():
-            _check_hook(name, hook)
+        for name, hook in {"is_progress": is_progress, "probe": probe, "hedge": hedge}.items():
+            if hook is not None:
+                check_hook(name, hook)
+        hooks = event_hooks(on_event)
         if tcp_keepalive is None or tcp_keepalive is True:
             tcp_keepalive = TCPKeepalive()
         if not (tcp_keepalive is False or isinstance(tcp_keepalive, TCPKeepalive)):
             raise TypeError("tcp_keepalive must be a TCPKeepalive, or False")
+        if ledger is None:
+            ledger = os.environ.get("HTTPX_LIVENESS_LEDGER", "").strip() or None
         if not isinstance(ledger, str | os.PathLike | None):
             raise TypeError(f"ledger must be a path, not {type(ledger).__name__}")
 
@@ -138,7 +132,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
             pool=self._pool_class(limits, options),
             routes=Routes(Route(self), make_stock, proxies),
             prober=Prober(library, probe_routes, options, cast("MakeProbe | None", probe)),
-            reporter=Reporter(on_event, None if ledger is None else Ledger(ledger)),
+            reporter=Reporter(hooks, None if ledger is None else Ledger(ledger)),
             breaker=Breaker(),
             chains=Chains(),
         )
@@ -156,13 +150,12 @@ class TransportBase(Generic[RequestT, ResponseT]):
 
     def calls(self) -> list[CallStatus]:
         """The calls in flight, oldest first."""
-        statuses = map(_fresh_status, supervisor.calls(self._shared))
-        return [status for status in statuses if status.active]
+        return supervisor.statuses(self._shared)
 
     def status(self) -> CallStatus | None:
         """The newest call, active or ended. None before the first."""
         newest = self._shared.newest
-        return None if newest is None else _fresh_status(newest)
+        return None if newest is None else newest.fresh_status()
 
     def abort(self, call_id: str, reason: str | None = None) -> bool:
         """End one call, from any thread. False if it had already ended."""
@@ -177,8 +170,3 @@ class TransportBase(Generic[RequestT, ResponseT]):
         for call in reversed(supervisor.calls(self._shared)):
             call.close("its transport was closed")
         self._shared.prober.close()
-
-
-def _fresh_status(call: Call) -> CallStatus:
-    call.catch_up()
-    return call.status()

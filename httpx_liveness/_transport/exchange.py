@@ -9,6 +9,8 @@ from __future__ import annotations
 import codecs
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
+from math import inf
 from typing import TYPE_CHECKING, cast
 
 from .._errors import make_error
@@ -20,7 +22,10 @@ from .._supervision.attempt import Attempt, AttemptStopped
 from .._supervision.verdicts import Verdict
 from . import timeouts
 from .admission import Admission, new_attempt
+from .directory import CALL
+from .early_reads import WatchedStream
 from .heads import read_head
+from .leftover import Leftover
 from .library import library_of
 from .race import Entrant, Race, plan_race
 from .shared import Shared
@@ -77,7 +82,8 @@ class Exchange:
         attempt, request = entrant
         if attempt.verdict:
             raise AttemptStopped
-        ticket = Ticket(attempt.lease, attempt, trace)
+        watch, explain = partial(self._watch, attempt), partial(self._explain, attempt)
+        ticket = Ticket(attempt.lease, attempt, trace, watch, explain)
         extensions = {**request.extensions, "timeout": self._timeouts, TICKET: ticket}
         return self._shared.library.request(request, extensions)
 
@@ -97,11 +103,24 @@ class Exchange:
 
     # Receiving.
 
-    def accept(self, attempt: Attempt, response: httpx.Response) -> None:
-        """An attempt has its headers."""
+    def _watch(self, attempt: Attempt, response: httpcore.Response) -> None:
+        accept = partial(self.accept, attempt, response.status, response.headers, may_drain=False)
+        response.stream = WatchedStream(response.stream, attempt, accept)
+
+    def accept(
+        self,
+        attempt: Attempt,
+        status: int,
+        headers: list[tuple[bytes, bytes]],
+        *,
+        may_drain: bool = True,
+    ) -> None:
+        """An attempt has its headers. Only a body that we read ourselves can be ended cleanly."""
         call, subject = self.call, attempt.subject
-        head, codings = read_head(response, subject.method)
-        if call.head and attempt is call.attempt:  # A reconnect, behind the caller's headers.
+        head, codings = read_head(status, headers, subject.method)
+        if not may_drain:
+            head = head._replace(is_open_ended=False)
+        elif call.head and attempt is call.attempt:  # A reconnect, behind the caller's headers.
             if not head.can_follow(call.head):
                 raise _CannotFollow
             self._resumed_with = b"" if call.bytes_received else None
@@ -126,6 +145,7 @@ class Exchange:
             attempt.lease.hand_over()
         if is_upgrade or response.is_closed:  # A mock's response can come already read.
             call.finish(verdicts.COMPLETED)
+        response.extensions = {**response.extensions, CALL: call}
         return self.library.response(response, self._shared.library, body)
 
     def start_reading(self) -> None:
@@ -158,14 +178,39 @@ class Exchange:
     def complete(self, attempt: Attempt) -> None:
         """The body has been read to its end, and its stream closed. A truncated one takes the
         way of a failure, since a reconnect may cure it."""
-        meter, subject = attempt.meter, attempt.subject
-        if meter and (subject.dialect or self._shared.reporter.shows_times):
+        if meter := attempt.meter:
             meter.end()
             if meter.truncated and self.call.status_code == 200:
                 is_error = self.call.limits.require_complete
-                attempt.stop(verdicts.truncated(subject.host, is_error=is_error))
+                attempt.stop(verdicts.truncated(attempt.subject.host, is_error=is_error))
         if attempt.verdict or not self.call.finish(verdicts.COMPLETED):
             raise AttemptStopped
+
+    @property
+    def is_between_reads(self) -> bool:
+        """Whether this is the reader's own thread, and it has a chunk in hand."""
+        return self._reader == threading.get_ident() and not self.call.attempt.stopwatch.running
+
+    def close_and_keep(self) -> Leftover | None:
+        """The response is being closed. If that is at the answer's last frame, this ends the call,
+        and leaves the rest of the body to be read."""
+        call, attempt = self.call, self.call.attempt
+        if call.verdict or not self.is_between_reads or call.limits.drain == inf:
+            return None
+        attempt.catch_up()
+        if attempt.is_holding or not (attempt.meter and attempt.meter.complete):
+            return None
+        if (aside := attempt.lease.set_aside()) is None:
+            return None
+        leftover = None
+        try:
+            call.give_up()
+            if call.verdict and call.verdict.outcome == "completed":
+                leftover = Leftover(aside, attempt, call.limits.drain)
+        finally:
+            if leftover is None:  # An abort came first.
+                aside.release(reuse=False)
+        return leftover
 
     def close(self) -> bool:
         """The response is being closed. False if a reader is at work, and will clean up."""
@@ -214,6 +259,11 @@ class Exchange:
         has_begun = call.reconnect(successor, cause or type(failure).__name__)
         self._admission.monitor.attempt_began()
         return has_begun
+
+    def _explain(self, attempt: Attempt) -> None:
+        """So that a span names the verdict, and not the torn connection."""
+        if verdict := attempt.verdict:
+            raise self._error(verdict)
 
     def _error(self, verdict: Verdict) -> Exception:
         call = self.call

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from .._progress import decoding
 from .._progress.meter import media_type
 from .._supervision.attempt import Head
 from .library import header_fields
-
-if TYPE_CHECKING:
-    import httpx
 
 _REQUEST_IDS = (
     *(b"x-request-id", b"request-id", b"x-amzn-requestid", b"apim-request-id"),
@@ -19,9 +14,11 @@ _REQUEST_IDS = (
 _LONGEST_ID = 128
 
 
-def read_head(response: httpx.Response, method: str) -> tuple[Head, list[str]]:
+def read_head(
+    status: int, headers: list[tuple[bytes, bytes]], method: str
+) -> tuple[Head, list[str]]:
     """With the codings that were applied to the body."""
-    status, fields = response.status_code, header_fields(response.headers)
+    fields = header_fields(headers)
     media = media_type(fields.get(b"content-type", b"").decode("latin-1"))
     codings = decoding.codings(fields.get(b"content-encoding", b"").decode("latin-1"))
     declared = fields.get(b"content-length")

@@ -115,9 +115,8 @@ def library_of(instance: object) -> Library:
     raise TypeError(f"{type(instance).__name__} is from neither httpx nor httpx2")
 
 
-def header_fields(headers: httpx.Headers) -> dict[bytes, bytes]:
+def header_fields(raw: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
     """By lower-case name, and several times quicker than looking each one up."""
-    raw = headers.raw
     fields = {name.lower(): value for name, value in raw}
     if len(fields) < len(raw):
         for key in {b"accept", b"content-encoding"} & fields.keys():

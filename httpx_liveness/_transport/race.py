@@ -77,10 +77,13 @@ class Race:
     def enter_hedge(self) -> Entrant | None:
         """None if there is to be no hedge after all."""
         call, shared = self._call, self._shared
-        if call.state != "running" or (request := self._make_request()) is None:
+        self._first.catch_up()
+        if call.state != "running" or self._first.first_output:
+            return None
+        if (request := self._make_request()) is None:
             return None
         body = library_of(request).body(request)
-        subject = purpose_of(request, header_fields(request.headers), body).subject
+        subject = purpose_of(request, header_fields(request.headers.raw), body).subject
         hedge = new_attempt(shared, request, subject, call.limits, fresh=True)
         account = (call.subject.origin, call.limits.hedge_budget)
         if hedge.lease.take_free_slot() and policy.budget.spend(*account):

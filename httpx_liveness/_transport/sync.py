@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -15,6 +16,7 @@ from .._threads import Mailbox, sleep, start_thread
 from .._typing import RequestT, ResponseT
 from .base import TransportBase
 from .exchange import Exchange
+from .leftover import Leftover
 from .race import Entrant, Race, hold, must_hold
 
 if TYPE_CHECKING:
@@ -87,7 +89,7 @@ class _Sender:
             return callers and callers(step, info)
 
         response = self._stock_send(exchange.outgoing(entrant, trace))
-        exchange.accept(entrant.attempt, response)
+        exchange.accept(entrant.attempt, response.status_code, response.headers.raw)
         stream = cast("httpx.SyncByteStream", response.stream)
         return _Reply(response, stream, iter(stream))
 
@@ -153,12 +155,39 @@ class Body:
                     if not (is_reconnect := exchange.recover(error)):
                         return
         except GeneratorExit:
-            supervisor.abandon(exchange.call)
+            if exchange.is_between_reads:
+                self.close()
+            else:
+                supervisor.abandon(exchange.call)
             raise
         except BaseException:
             exchange.call.finish(verdicts.CLOSED)
             raise
 
     def close(self) -> None:
-        if self._sender.exchange.close():
-            self._stream.close()
+        exchange, stream, chunks = self._sender.exchange, self._stream, self._chunks
+        if leftover := exchange.close_and_keep():
+            self._stream, self._chunks = exchange.library.ByteStream(b""), iter(())
+            _read_leftover(leftover, stream, chunks)
+        elif exchange.close():
+            stream.close()
+
+
+def _read_leftover(
+    leftover: Leftover, stream: httpx.SyncByteStream, chunks: Iterator[bytes]
+) -> None:
+    is_clean = is_handed_on = False
+    try:
+        with contextlib.suppress(Exception):
+            while leftover.may_read():
+                if (chunk := next(chunks, None)) is None:
+                    stream.close()
+                    is_clean = True
+                    return
+                if not leftover.is_harmless(chunk):
+                    return
+            rest = partial(_read_leftover, leftover, stream, chunks)
+            is_handed_on = start_thread("leftover", rest)
+    finally:
+        if not is_handed_on:
+            leftover.end(is_clean=is_clean)

@@ -1,6 +1,6 @@
 """Interrupts or aborts one sync call at each of its points in turn, as a signal handler could.
 
-The pool has one slot, so a slot that is lost fails the next call.
+The pool has no slot to spare.
 """
 
 import collections
@@ -10,7 +10,7 @@ import logging
 import sys
 
 import httpx
-from support.bodies import DONE, sends, token
+from support.bodies import DONE, PING, sends, token
 from support.clients import Client, eventually, in_thread
 from support.interleaving import every_point
 
@@ -35,18 +35,22 @@ def handle(peer):
     elif situation == "reconnect" and path != "/after" and not is_repeat:
         peer.read_body()
         peer.hang_up()
+    elif situation == "hedge" and path != "/after" and not is_repeat:
+        sends(PING, then="pause")(peer)
     sends(token(), DONE)(peer)
 
 
 class Trial:
     def __init__(self, point):
-        self.point, self.path = point, f"/{point.number}"
+        self.point, self.path = point, f"/{point.number}/completions"
         self.scope = httpx_liveness.scope()
         self.aborted, self.was_unsent, self.waiter, self.error = 0, False, None, None
 
     def interfere(self):
         calls = transport.calls()
-        self.was_unsent = situation != "reconnect" and all(c.phase == "connecting" for c in calls)
+        self.was_unsent = situation in ("cold", "warm") and all(
+            c.phase == "connecting" for c in calls
+        )
         if how == "interrupt":
             raise KeyboardInterrupt
         self.aborted = transport.abort_all() if how == "abort_all" else self.scope.abort()
@@ -59,13 +63,21 @@ class Trial:
             eventually(lambda: self.waiter.done() or len(transport.calls()) == 2)
             sys.setprofile(profile)
 
+    def fetch(self):
+        return client.fetch(url + self.path, scope=self.scope, on_chunk=self.queue_a_waiter).body
+
+    def read_to_the_last_frame(self):
+        with client.client.stream("POST", url + self.path) as response:
+            body, chunks = b"", response.iter_raw()
+            while not body.endswith(DONE):
+                body += next(chunks)
+        return body
+
     def call(self):
         try:
             with self.point.runs(self.interfere):
-                response = client.fetch(
-                    url + self.path, scope=self.scope, on_chunk=self.queue_a_waiter
-                )
-            assert response.body == token() + DONE
+                body = self.read_to_the_last_frame() if situation == "kept" else self.fetch()
+            assert body == token() + DONE
         except (KeyboardInterrupt, httpx_liveness.CallAborted) as error:
             self.error = repr(error)
 
@@ -73,11 +85,14 @@ class Trial:
         if self.waiter and self.waiter.exception(10):
             assert isinstance(self.waiter.exception(), httpx_liveness.CallAborted)
             self.aborted -= 1
-        if self.aborted:
+        if self.aborted and situation == "kept" and not self.error:  # It had read all it wanted.
+            assert transport.status().state == "aborted"
+        elif self.aborted:
             assert self.error.startswith("CallAborted")
         if how == "scope" and self.point.where and not self.error:
             assert transport.status().state == "completed" and self.path in requests
         eventually(lambda: (gc.collect(), not supervisor.calls(transport._shared))[1])
+        eventually(lambda: not transport._shared.pool._holders)
         assert client.fetch(url + "/after").body == token() + DONE
         assert not (self.aborted and self.was_unsent and self.path in requests)
 
@@ -93,7 +108,9 @@ with contextlib.ExitStack() as stack:
     client = Client(
         "httpx-sync",
         verify=False,
-        limits=httpx.Limits(max_connections=1),
+        limits=httpx.Limits(max_connections=1 + (situation == "hedge")),
+        hedge_after=0.005 * (situation == "hedge"),
+        hedge_budget=1,
         reconnects=int(situation == "reconnect"),
         on_event=lambda event: events[event.call.call_id].append(event.type),
     )
