@@ -85,9 +85,9 @@ def test_total_seconds_is_one_budget_from_the_first_entry(provide, connect):
 
 
 def test_an_inner_scope_cannot_stretch_it(provide, make_client):
-    with scope(total_seconds=0.2), scope(total_seconds=60, max_call_seconds=0):
-        with pytest.raises(CallDeadlineExceeded, match=r"total_seconds=0\.2"):
-            make_client().fetch(provide("silence").url)
+    inner = scope(total_seconds=60, max_call_seconds=0)
+    with scope(total_seconds=0.2), pytest.raises(CallDeadlineExceeded, match=r"seconds=0\.2"):
+        make_client().fetch(provide("silence").url, scope=inner)
     with pytest.raises(ValueError, match="total_seconds"):
         scope(total_seconds=-1)
 

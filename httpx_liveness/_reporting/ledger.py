@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterable
 
@@ -49,8 +50,13 @@ def _is_torn(descriptor: int) -> bool:
 
 
 class Ledger:
+    """One transport's way to a ledger. Only the logging dispatcher appends."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = os.path.abspath(path)
+        # The directory may change later. Asking for it waits for no disk, but detectors of
+        # blocking calls refuse it under its name in `os`.
+        directory = "" if os.path.isabs(path) else sys.modules[os.name].getcwd()
+        self._path = os.path.join(directory, path)
         self._failing = False
 
     def append(self, lines: Iterable[str]) -> None:

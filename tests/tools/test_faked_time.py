@@ -2,12 +2,12 @@
 
 import datetime
 
+import freezegun
 import pytest
 from support.checks import python
 
 from httpx_liveness import CallDeadlineExceeded, StreamStalled
 
-freezegun = pytest.importorskip("freezegun")
 DATE = "2001-02-03"
 
 
