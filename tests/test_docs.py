@@ -1,8 +1,10 @@
 """The manual's examples run, and its links and tables match the code."""
 
 import dataclasses
+import itertools
 import os
 import re
+import typing
 
 import pytest
 from support.checks import ROOT, python
@@ -10,6 +12,7 @@ from support.docs import examples
 
 import httpx_liveness
 from httpx_liveness._progress import rules
+from httpx_liveness._supervision import states
 from httpx_liveness.testing import ANSWER, BEHAVIOURS
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -35,6 +38,16 @@ def test_the_links_lead_somewhere(page):
         assert not anchor or anchor in [title.lower().replace(" ", "-") for title in headings]
 
 
+def test_the_architecture_shows_the_table_of_states():
+    text = (ROOT / "docs/architecture.md").read_text("utf-8")
+    rows = text.partition("| a call that is |")[2].partition("\n\n")[0].splitlines()[2:]
+    shown = {}
+    for row in rows:
+        before, events, (after,), effects = (re.findall("`(.+?)`", c) for c in row.split("|")[1:5])
+        shown |= dict.fromkeys(itertools.product(before, events), (after, tuple(effects)))
+    assert shown == states.CALL
+
+
 @pytest.mark.parametrize(
     ("page", "names"),
     [
@@ -42,6 +55,7 @@ def test_the_links_lead_somewhere(page):
         ("testing", BEHAVIOURS),
         ("progress", rules._ENVELOPE | rules._PINGS),
         ("observing", [field.name for field in dataclasses.fields(httpx_liveness.CallStatus)]),
+        ("observing", typing.get_args(httpx_liveness.EventType)),
         ("errors", [kind.outcome for kind in httpx_liveness.LivenessError.__subclasses__()]),
     ],
 )

@@ -66,6 +66,22 @@ def test_an_abort_during_a_reconnect_reaches_the_new_attempt():
         assert call.attempt is not successor or successor.lease.releases == {False}
 
 
+@pytest.mark.parametrize("step", ["add_hedge", "prefer_hedge"])
+def test_an_abort_while_a_hedge_begins_or_wins_reaches_both_attempts(step):
+    def make():
+        call, hedge = make_call(), make_attempt()
+        if step == "prefer_hedge":
+            call.add_hedge(call.attempt, hedge)
+        return call, call.attempt, hedge
+
+    def take_step(made):
+        made[0].add_hedge(*made[1:]) if step == "add_hedge" else made[0].prefer_hedge()
+
+    for call, first, hedge in race(make, take_step, lambda made: made[0].abort(None)):
+        assert first.lease.releases == {False}
+        assert call.hedge is None or hedge.lease.releases == {False}
+
+
 def test_a_verdict_on_an_attempt_that_was_replaced_ends_nothing():
     call = make_call(reconnects=1)
     stale = call.attempt
