@@ -9,8 +9,6 @@ from .._status import CallStatus
 from .._supervision.call import Call
 from .._supervision.supervisor import supervisor
 
-CALL = "httpx_liveness.call"
-"""The response extension that leads to its call."""
 EVERY_TRANSPORT = object()
 """The group of all calls but probes."""
 
@@ -20,6 +18,17 @@ class Response(Protocol):
 
     @property
     def extensions(self) -> Mapping[str, object]: ...
+
+
+class Extensions(dict[str, object]):
+    """A response's extensions, just as the stock transport gave them, that also know its call."""
+
+    def __init__(self, extensions: Mapping[str, object], call: Call) -> None:
+        super().__init__(extensions)
+        self.call = call
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)
 
 
 def calls() -> list[CallStatus]:
@@ -34,5 +43,5 @@ def abort_all(reason: str | None = None) -> int:
 
 def status_of(response: Response) -> CallStatus | None:
     """The status of the call that gave this response. None if that call was not guarded."""
-    call = response.extensions.get(CALL)
-    return call.fresh_status() if isinstance(call, Call) else None
+    extensions = response.extensions
+    return extensions.call.fresh_status() if isinstance(extensions, Extensions) else None

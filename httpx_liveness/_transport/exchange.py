@@ -22,7 +22,7 @@ from .._supervision.attempt import Attempt, AttemptStopped
 from .._supervision.verdicts import Verdict
 from . import timeouts
 from .admission import Admission, new_attempt
-from .directory import CALL
+from .directory import Extensions
 from .early_reads import WatchedStream
 from .heads import read_head
 from .leftover import Leftover
@@ -145,8 +145,9 @@ class Exchange:
             attempt.lease.hand_over()
         if is_upgrade or response.is_closed:  # A mock's response can come already read.
             call.finish(verdicts.COMPLETED)
-        response.extensions = {**response.extensions, CALL: call}
-        return self.library.response(response, self._shared.library, body)
+        response = self.library.response(response, self._shared.library, body)
+        response.extensions = Extensions(response.extensions, call)
+        return response
 
     def start_reading(self) -> None:
         self._reader = threading.get_ident()
