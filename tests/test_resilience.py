@@ -71,8 +71,8 @@ def test_the_stall_clock_runs_while_keep_alives_are_judged(monkeypatch):
     with monkeypatch.context() as patch:
         eventually(lambda: not supervisor.thread.is_running)
         patch.setattr(_clock, "awake", lambda: real() + sum(spent))
-        patch.setattr(attempt.meter, "add", lambda *_: spent.append(100))
-        attempt.receive(PING), attempt.pause(), attempt.resume()
+        patch.setattr(attempt.meter, "add", lambda *_: spent.append(100) or True)
+        attempt.deliver(PING), attempt.resume()
         assert attempt.stopwatch.read(_clock.awake()) >= 100
 
 

@@ -23,7 +23,7 @@ def delay(subject: Subject, limits: Limits) -> float:
 
 
 def learn(attempt: Attempt) -> None:
-    """A call has completed with this attempt.
+    """A call with hedging on has completed with this attempt.
 
     Timed from the call's start instead, each rescued hang would raise the delay for the next.
     """

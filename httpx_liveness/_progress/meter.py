@@ -73,20 +73,22 @@ class Meter:
         self._inflate = decoding.inflater(codings) if is_read and codings else None
         self._is_read = is_read and (not codings or self._inflate is not None)
 
-    def add(self, stamp: Stamp, chunk: bytes) -> None:
-        """The chunk is never empty."""
+    def add(self, stamp: Stamp, chunk: bytes) -> bool:
+        """The chunk is never empty. False if it was only put aside, which takes no time."""
         if self._is_plain_frames:  # The hot path: `_add_plain`, without the call.
             self._tail += stamp, chunk
             self._room -= len(chunk) + _CHUNK_OVERHEAD
-            if self._room < 0:
-                self._make_room()
-            return
+            if self._room >= 0:
+                return False
+            self._make_room()
+            return True
         if self._is_read and self._inflate:
             self._add_compressed(stamp, chunk, self._inflate)
         elif self._is_read:
             self._add_plain(stamp, chunk)
         if not self._is_read or self._document is not None or self._is_opaque:
             self._count(stamp)
+        return True
 
     def _count(self, stamp: Stamp) -> None:
         """In this body, every byte is progress."""

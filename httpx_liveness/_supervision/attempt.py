@@ -117,15 +117,22 @@ class Attempt:
     def restart_clock(self) -> None:
         self._moved = self.stopwatch.stamp(_clock.awake())
 
-    def receive(self, chunk: bytes) -> None:
-        """The stall clock runs on meanwhile, or judging a flood of pings would hold it back."""
+    def deliver(self, chunk: bytes) -> None:
+        """A chunk is about to go to the caller. This and `resume` are the hot path."""
         if self.verdict or self.meter is None:
             raise AttemptStopped
         self.bytes_received += len(chunk)
-        self.meter.add(self.stopwatch.stamp(_clock.awake()), chunk)
+        stamp = self.stopwatch.stop(_clock.awake())
+        if self.meter.add(stamp, chunk):  # Or judging a flood of pings would hold the clock back.
+            self.stopwatch.add(_clock.awake() - stamp[0])
         if notify := self._on_next_chunk:
             self._on_next_chunk = None
             notify()
+
+    def receive(self, chunk: bytes) -> None:
+        """A chunk has come, and the caller goes on waiting."""
+        self.deliver(chunk)
+        self.stopwatch.start(_clock.awake())
 
     def hold(self, chunk: bytes) -> None:
         """Receive a chunk that the caller is not to have yet."""

@@ -142,9 +142,12 @@ class Monitor:
 
     def _ceiling_left(self, now_with_sleep: float) -> float:
         call, total = self.call, self._total
-        ends = {"max_call_seconds": call.ceiling_from + call.limits.ceiling}
-        ends["total_seconds"] = total.ends_at if total else inf
-        return min(inf if name in call.exceeded else ends[name] for name in ends) - now_with_sleep
+        end = (
+            inf if "max_call_seconds" in call.exceeded else call.ceiling_from + call.limits.ceiling
+        )
+        if total and "total_seconds" not in call.exceeded:
+            end = min(end, total.ends_at)
+        return end - now_with_sleep
 
     def examine(self, now: float, *, only_if_quick: bool = False) -> float | None:
         """None if judging would not be quick, and this has to be done again where it may wait."""
@@ -165,6 +168,8 @@ class Monitor:
 
     def _next_wait(self) -> float:
         """Progress, or the next phase, can begin a wait that needs a look so soon."""
-        limits = self.call.limits
-        waits = (shortest_wait(attempt, limits) for attempt in self.call.live_attempts)
-        return min(waits, default=inf) * limits.share_until_heartbeat
+        call, limits = self.call, self.call.limits
+        wait = shortest_wait(call.attempt, limits)
+        if call.hedge and not call.hedge.verdict:
+            wait = min(wait, shortest_wait(call.hedge, limits))
+        return wait * limits.share_until_heartbeat

@@ -20,9 +20,15 @@ class Stopwatch:
     def running(self) -> bool:
         return self._stopped is None
 
-    def stop(self, now: float) -> None:
+    def stop(self, now: float) -> Stamp:
         if self._stopped is None:
             self._stopped = now - self._zero
+        return now, self._stopped
+
+    def add(self, seconds: float) -> None:
+        """While it is stopped."""
+        if self._stopped is not None:
+            self._stopped += seconds
 
     def start(self, now: float) -> None:
         if self._stopped is not None:

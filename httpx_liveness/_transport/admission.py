@@ -117,7 +117,7 @@ def _on_event(
             if verdict.outcome == "stalled":
                 shared.breaker.record(call, verdict, _clock.with_sleep())
     elif kind == "call_finished" and call.verdict:
-        if call.verdict.outcome == "completed":
+        if call.verdict.outcome == "completed" and call.limits.hedge_after != inf:
             policy.learn(call.attempt)
         shared.breaker.record(call, call.verdict, _clock.with_sleep())
         supervisor.remove(call)  # Last: while it is listed, a scan can run all this again.

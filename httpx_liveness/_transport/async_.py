@@ -191,7 +191,10 @@ class AsyncBody:
                         yield chunk
                     attempt.resume()
                     async for chunk in self._chunks:
-                        if chunk := exchange.pass_on(attempt, chunk):
+                        if exchange.resumed_with is not None:
+                            chunk = exchange.without_bom(chunk)
+                        if chunk:
+                            attempt.deliver(chunk)
                             yield chunk
                             attempt.resume()
                     await self._stream.aclose()

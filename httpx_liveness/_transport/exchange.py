@@ -63,7 +63,8 @@ class Exchange:
             self._timeouts = self._asked_timeouts.copy()
         self._first_failure: Verdict | Exception | None = None
         self._reader: int | None = None
-        self._resumed_with: bytes | None = None
+        self.resumed_with: bytes | None = None
+        """The start of a reconnect's body, for as long as it must go through `without_bom`."""
 
     # Sending.
 
@@ -123,7 +124,7 @@ class Exchange:
         elif call.head and attempt is call.attempt:  # A reconnect, behind the caller's headers.
             if not head.can_follow(call.head):
                 raise _CannotFollow
-            self._resumed_with = b"" if call.bytes_received else None
+            self.resumed_with = b"" if call.bytes_received else None
         meter = Meter(
             head.media,
             codings,
@@ -158,20 +159,12 @@ class Exchange:
         if is_honoured and read != self._asked_timeouts.get("read"):
             self._timeouts["read"] = read
 
-    def pass_on(self, attempt: Attempt, chunk: bytes) -> bytes:
-        """What of a chunk goes to the caller."""
-        if self._resumed_with is not None:
-            chunk = self._without_bom(self._resumed_with + chunk)
-        if chunk:
-            attempt.receive(chunk)
-            attempt.pause()
-        return chunk
-
-    def _without_bom(self, start: bytes) -> bytes:
+    def without_bom(self, chunk: bytes) -> bytes:
         """A byte order mark is harmless only at the very start of what the caller gets, and a
         reconnect's body comes later."""
+        start = (self.resumed_with or b"") + chunk
         is_too_short = len(start) < len(codecs.BOM_UTF8) and codecs.BOM_UTF8.startswith(start)
-        self._resumed_with = start if is_too_short else None
+        self.resumed_with = start if is_too_short else None
         return b"" if is_too_short else start.removeprefix(codecs.BOM_UTF8)
 
     # Ending.

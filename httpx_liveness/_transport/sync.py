@@ -145,7 +145,10 @@ class Body:
                     yield from attempt.take_held()
                     attempt.resume()
                     for chunk in self._chunks:
-                        if chunk := exchange.pass_on(attempt, chunk):
+                        if exchange.resumed_with is not None:
+                            chunk = exchange.without_bom(chunk)
+                        if chunk:
+                            attempt.deliver(chunk)
                             yield chunk
                             attempt.resume()
                     self._stream.close()
