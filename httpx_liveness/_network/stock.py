@@ -122,3 +122,14 @@ class Route:
         factory._network_backend = backend
         connection: Core = factory.create_connection(origin)
         return connection
+
+    def for_probes(self) -> Route:
+        """The same way for sync connections, which are tried only once.
+
+        httpcore generates its sync pools from the async ones, so they have the same fields.
+        """
+        name = type(self.pool).__name__.removeprefix("Async")
+        route, pool = copy.copy(self), object.__new__(_require(self.httpcore, name))
+        vars(pool).update(vars(self.pool), _retries=0)
+        route.pool = pool
+        return route

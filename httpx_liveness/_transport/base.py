@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import ssl
 from collections.abc import Callable, Iterable, Mapping
@@ -114,13 +113,8 @@ class TransportBase(Generic[RequestT, ResponseT]):
         if not trust_env or proxy is not None or uds is not None:
             proxies = []
         options = SocketOptions(tcp_keepalive or None, socket_options or ())
-
-        @functools.cache
-        def probe_routes() -> Routes:
-            make_stock = partial(module.HTTPTransport, **arguments | {"retries": 0})
-            return Routes(Route(make_stock()), make_stock, proxies)
-
         make_stock = partial(getattr(module, self._stock_name), **arguments)
+        routes = Routes(Route(self), make_stock, proxies)
         self._shared = Shared(
             library=library,
             precedence=precedence,
@@ -130,8 +124,8 @@ class TransportBase(Generic[RequestT, ResponseT]):
             make_hedge=cast("MakeHedge | None", hedge),
             options=options,
             pool=self._pool_class(limits, options),
-            routes=Routes(Route(self), make_stock, proxies),
-            prober=Prober(library, probe_routes, options, cast("MakeProbe | None", probe)),
+            routes=routes,
+            prober=Prober(library, routes, options, cast("MakeProbe | None", probe)),
             reporter=Reporter(hooks, None if ledger is None else Ledger(ledger)),
             breaker=Breaker(),
             chains=Chains(),

@@ -49,12 +49,12 @@ class Prober:
     def __init__(
         self,
         library: Library,
-        sync_routes: Callable[[], Routes],
+        routes: Routes,
         options: SocketOptions,
         make_request: MakeProbe | None,
     ) -> None:
         self._library = library
-        self._sync_routes = sync_routes
+        self._routes = routes
         self._pool = SyncPool(library.Limits(max_keepalive_connections=0), options)
         self._make_request = make_request or self._default_request
         self.after_fork()
@@ -100,7 +100,7 @@ class Prober:
     def _send(self, request: Request, subject: Subject, timeout: float) -> ProbeResult:
         limits = Limits({**_NO_OTHER_LIMITS, "max_call_seconds": timeout})
         url = request.url
-        route = self._sync_routes().for_url(url)
+        route = self._routes.for_url(url).for_probes()
         httpcore, lease = route.httpcore, Lease(self._pool, route, fresh=True)
         call = Call(Attempt(subject, lease), limits, _leave_supervisor)
         outgoing = httpcore.Request(
