@@ -3,25 +3,6 @@
 The transports here are httpx's. Those for httpx2 are in `httpx_liveness.httpx2`.
 """
 
-import importlib
-from typing import TYPE_CHECKING
-
-from ._errors import (
-    CallAborted,
-    CallDeadlineExceeded,
-    CircuitOpen,
-    ConnectionLost,
-    LivenessError,
-    ProviderUnreachable,
-    StreamStalled,
-    StreamTruncated,
-    find_error,
-)
-from ._network.keepalive import TCPKeepalive
-from ._progress.rules import Frame
-from ._settings import Settings
-from ._status import CallStatus, Event, EventType, Outcome, Phase
-
 __all__ = [
     "AsyncLivenessTransport",
     "CallAborted",
@@ -45,29 +26,59 @@ __all__ = [
     "abort_all",
     "calls",
     "find_error",
+    "install",
     "scope",
     "status_of",
+    "uninstall",
 ]
 
+TYPE_CHECKING = False  # Importing it would cost more than all the rest of this file.
 if TYPE_CHECKING:
+    from ._errors import (
+        CallAborted,
+        CallDeadlineExceeded,
+        CircuitOpen,
+        ConnectionLost,
+        LivenessError,
+        ProviderUnreachable,
+        StreamStalled,
+        StreamTruncated,
+        find_error,
+    )
     from ._httpx import AsyncLivenessTransport, LivenessTransport
+    from ._install.installation import install, uninstall
+    from ._network.keepalive import TCPKeepalive
+    from ._progress.rules import Frame
+    from ._settings import Settings
+    from ._status import CallStatus, Event, EventType, Outcome, Phase
     from ._supervision.scope import Scope, scope
     from ._transport.directory import abort_all, calls, status_of
 else:
-    # A program on httpx2 should not load httpx, and one that only catches errors needs no core.
+    # A program on httpx2 should not load httpx, one that only catches errors needs no core, and
+    # `run` imports this into programs that may need none of it.
     _ON_FIRST_USE = {
-        "AsyncLivenessTransport": "._httpx",
-        "LivenessTransport": "._httpx",
-        "Scope": "._supervision.scope",
-        "scope": "._supervision.scope",
-        "abort_all": "._transport.directory",
-        "calls": "._transport.directory",
-        "status_of": "._transport.directory",
+        "_errors": (
+            *("CallAborted", "CallDeadlineExceeded", "CircuitOpen", "ConnectionLost"),
+            *("LivenessError", "ProviderUnreachable", "StreamStalled", "StreamTruncated"),
+            "find_error",
+        ),
+        "_httpx": ("AsyncLivenessTransport", "LivenessTransport"),
+        "_install.installation": ("install", "uninstall"),
+        "_network.keepalive": ("TCPKeepalive",),
+        "_progress.rules": ("Frame",),
+        "_settings": ("Settings",),
+        "_status": ("CallStatus", "Event", "EventType", "Outcome", "Phase"),
+        "_supervision.scope": ("Scope", "scope"),
+        "_transport.directory": ("abort_all", "calls", "status_of"),
     }
 
     def __getattr__(name):
-        if name in _ON_FIRST_USE:
-            return getattr(importlib.import_module(_ON_FIRST_USE[name], __name__), name)
+        import importlib
+
+        for module, names in _ON_FIRST_USE.items():
+            if name in names:
+                value = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return globals().setdefault(name, value)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

@@ -1,6 +1,7 @@
 """All contact with the private parts of httpx, httpx2, httpcore and httpcore2.
 
-A transport touches each of them while it is constructed, so one that has moved fails there.
+A transport touches each of them while it is constructed, and `install` those of a client when it
+patches it, so one that has moved fails there.
 """
 
 from __future__ import annotations
@@ -8,12 +9,20 @@ from __future__ import annotations
 import copy
 import importlib
 import sys
+from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 if TYPE_CHECKING:
     import httpcore
     import httpx
+
+_Kept = TypeVar("_Kept")
+
+_SKIPPED_METHODS = frozenset(
+    {"handle_request", "handle_async_request", "create_connection"}
+    | {"connect_tcp", "connect_unix_socket"}
+)
 
 
 class URLPattern(Protocol):
@@ -67,6 +76,49 @@ def environment_proxies(library: ModuleType) -> list[tuple[URLPattern, str | Non
     return sorted(((pattern(key), url) for key, url in proxies.items()), key=lambda pair: pair[0])
 
 
+def sending_method(library: ModuleType) -> str:
+    """The name of the method by which a client gives each request to a transport."""
+    name = "_send_single_request"
+    for client in (library.Client, library.AsyncClient):
+        if not (hasattr(client, name) and hasattr(client, "_transport_for_url")):
+            raise _moved(f"{client.__name__}.{name} and ._transport_for_url")
+    return name
+
+
+def transport_for(client: object, url: httpx.URL) -> object:
+    return _require(client, "_transport_for_url")(url)
+
+
+def pool_of(transport: object) -> object:
+    """None for a subclass that never made one."""
+    return getattr(transport, "_pool", None)
+
+
+def lend_pool(pool: object, borrower: object) -> None:
+    """In place of the stock constructor, which would make another."""
+    vars(borrower)["_pool"] = pool
+
+
+def pool_arguments(pool: object, library: ModuleType) -> dict[str, Any]:
+    """Those arguments of a stock transport that its pool does not apply to a connection."""
+    # Our connections carry one call each, where httpcore's HTTP/2 carries a hundred.
+    calls_each = 100 if _require(pool, "_http2") else 1
+    limits = library.Limits(
+        max_connections=_require(pool, "_max_connections") * calls_each,
+        max_keepalive_connections=_require(pool, "_max_keepalive_connections"),
+        keepalive_expiry=_require(pool, "_keepalive_expiry"),
+    )
+    options = _require(pool, "_socket_options")
+    return {"limits": limits, "uds": _require(pool, "_uds"), "socket_options": options}
+
+
+def kept_on(pool: object, make: Callable[[], _Kept]) -> _Kept:
+    """The one object that lives as long as `pool`. Of threads that race, all get the same."""
+    fields, name = vars(pool), "_httpx_liveness"
+    kept: _Kept = fields.get(name) or fields.setdefault(name, make())
+    return kept
+
+
 def replace_pool(transport: object, pool: StandIn) -> None:
     """The stock `handle_request`, which instrumentation patches, will send through `pool`."""
     _require(transport, "_pool")
@@ -100,6 +152,18 @@ def _package(instance: object) -> str:
     return type(instance).__module__.partition(".")[0]
 
 
+def custom_part(transport: object) -> str | None:
+    """What somebody has put in the place of httpcore's own way to connect, if anything."""
+    pool = _require(transport, "_pool")
+    if not _package(pool).startswith("httpcore"):
+        return f"a _pool of the class {type(pool).__qualname__}"
+    backend = _require(pool, "_network_backend")
+    if _package(backend) != _package(pool) or "Mock" in type(backend).__name__:
+        return f"the network backend {type(backend).__qualname__}"
+    patched = _SKIPPED_METHODS.intersection([*vars(pool), *vars(backend)])
+    return f"a pool with a {min(patched)} of its own" if patched else None
+
+
 class Route:
     """One way to reach origins: direct, or by one proxy. It never changes.
 
@@ -107,12 +171,10 @@ class Route:
     """
 
     def __init__(self, transport: object) -> None:
+        if part := custom_part(transport):
+            refuse(part)
         self.pool: Core = _require(transport, "_pool")
-        if not _package(self.pool).startswith("httpcore"):
-            refuse(f"a _pool of the class {type(self.pool).__qualname__}")
         self.backend = _require(self.pool, "_network_backend")
-        if _package(self.backend) != _package(self.pool):
-            refuse(f"the network backend {type(self.backend).__qualname__}")
         _require(self.pool, "create_connection")
         self.httpcore: Any = sys.modules[_package(self.pool)]
 

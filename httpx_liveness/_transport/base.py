@@ -32,6 +32,23 @@ if TYPE_CHECKING:
     from .prober import MakeProbe
 
 
+def check_arguments(tcp_keepalive: object, **hooks: object) -> None:
+    """`install` needs this and `chosen_ledger` too, before there is any transport."""
+    for name, hook in hooks.items():
+        if hook is not None:
+            check_hook(name, hook)
+    if not isinstance(tcp_keepalive, TCPKeepalive | bool | None):
+        raise TypeError("tcp_keepalive must be a TCPKeepalive, or False")
+
+
+def chosen_ledger(ledger: object) -> str | os.PathLike[str] | None:
+    if ledger is None:
+        return os.environ.get("HTTPX_LIVENESS_LEDGER", "").strip() or None
+    if not isinstance(ledger, str | os.PathLike):
+        raise TypeError(f"ledger must be a path, not {type(ledger).__name__}")
+    return ledger
+
+
 class TransportBase(Generic[RequestT, ResponseT]):
     """Goes before a stock transport in a class's bases. Its public methods suit any thread."""
 
@@ -80,18 +97,10 @@ class TransportBase(Generic[RequestT, ResponseT]):
             settings: See `Settings`.
         """
         precedence = Precedence(settings, hosts, models, os.environ)
-        for name, hook in {"is_progress": is_progress, "probe": probe, "hedge": hedge}.items():
-            if hook is not None:
-                check_hook(name, hook)
-        hooks = event_hooks(on_event)
+        check_arguments(tcp_keepalive, is_progress=is_progress, probe=probe, hedge=hedge)
+        hooks, ledger = event_hooks(on_event), chosen_ledger(ledger)
         if tcp_keepalive is None or tcp_keepalive is True:
             tcp_keepalive = TCPKeepalive()
-        if not (tcp_keepalive is False or isinstance(tcp_keepalive, TCPKeepalive)):
-            raise TypeError("tcp_keepalive must be a TCPKeepalive, or False")
-        if ledger is None:
-            ledger = os.environ.get("HTTPX_LIVENESS_LEDGER", "").strip() or None
-        if not isinstance(ledger, str | os.PathLike | None):
-            raise TypeError(f"ledger must be a path, not {type(ledger).__name__}")
 
         library = library_of(self)
         module = library.module
@@ -109,9 +118,8 @@ class TransportBase(Generic[RequestT, ResponseT]):
             "retries": retries,
         }
         super().__init__(**arguments)
-        proxies = stock.environment_proxies(module)
-        if not trust_env or proxy is not None or uds is not None:
-            proxies = []
+        reads_proxies = trust_env and proxy is None and uds is None
+        proxies = stock.environment_proxies(module) if reads_proxies else []
         options = SocketOptions(tcp_keepalive or None, socket_options or ())
         make_stock = partial(getattr(module, self._stock_name), **arguments)
         routes = Routes(Route(self), make_stock, proxies)
