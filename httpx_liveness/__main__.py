@@ -9,8 +9,11 @@ from __future__ import annotations
 import importlib
 import io
 import sys
-from argparse import ArgumentParser
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Sequence
+from functools import partial
+
+from ._settings import Settings, parse
 
 _PATH_HELP = "the file that a transport was given as ledger="
 
@@ -42,7 +45,37 @@ def _report(parser: ArgumentParser) -> None:
     parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
 
 
+def _setting(name: str, text: str) -> object:
+    try:
+        return parse(name, text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def _program(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGS ...]"
+    parser.epilog = "The exit code is the program's."
+    parser.allow_abbrev = False  # Or a flag of the program's could be an ambiguous one of ours.
+    add, add_mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("program", nargs=REMAINDER, help="what to run, and its arguments")
+    for flag, what in (("-m", "a module"), ("-c", "code")):
+        add_mode(flag, dest="mode", action="store_const", const=flag, help=f"it is {what}")
+    add("--ledger", metavar="PATH", help="a file to append the events to")
+    add(
+        "--host",
+        dest="hosts",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="guard every request to this host, not only model calls; may be repeated",
+    )
+    add_setting = parser.add_argument_group("settings, as for a transport").add_argument
+    for name in Settings.__annotations__:
+        add_setting("--" + name.replace("_", "-"), type=partial(_setting, name), metavar="VALUE")
+
+
 _COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], str]] = {
+    "run": (_program, "run a Python program, and guard its model calls"),
     "demo": (_demo, "run a stock and a guarded client against a faulty provider"),
     "status": (_status, "show what the calls in a ledger are doing"),
     "report": (_report, "sum up a ledger by origin and model, and suggest limits"),
@@ -73,7 +106,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, (add_arguments, summary) in _COMMANDS.items():
         add_arguments(commands.add_parser(name, help=summary))
     arguments = vars(parser.parse_args(argv))
-    return _run_printing(arguments.pop("command"), arguments)
+    command = arguments.pop("command")
+    return (_run if command == "run" else _run_printing)(command, arguments)
 
 
 if __name__ == "__main__":
