@@ -2,6 +2,7 @@
 
 import compileall
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -39,6 +40,14 @@ def report_import():
         command = [sys.executable, "-c", IMPORT.format(library=library, statement=statement)]
         times = [float(subprocess.check_output(command)) for _ in range(21)]
         row(f"`{statement}`", f"{statistics.median(times) * 1000:.1f} ms")
+    added = [cpu_seconds("-m", "httpx_liveness", "run") - cpu_seconds() for _ in range(21)]
+    row("`run`, as CPU time added to an empty program", f"{statistics.median(added) * 1000:.1f} ms")
+
+
+def cpu_seconds(*launcher):
+    command = [sys.executable, *launcher, "-c", "pass"]
+    usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.executable, command), 0)[2]
+    return usage.ru_utime + usage.ru_stime
 
 
 def write_ledger(path, size):
