@@ -112,6 +112,15 @@ def test_it_gives_way_at_once(how, serve, connect):
     assert handle.seen[0].disconnected.wait(5)
 
 
+def test_a_full_pool_passes_its_connection_down_the_queue(provide, connect):
+    provider, client = provide("healthy"), connect(limits=connect().lib.Limits(max_connections=1))
+    first = client.open(provider.url)
+    queue = [client.start(provider.url) for _ in range(4)]
+    client.wait_for_phase("queued", 4)
+    assert first.rest() and all(future.result(10).body for future in queue)
+    assert len({request.connection for request in provider.requests}) == 1
+
+
 @pytest.mark.parametrize("why", ["an early close", "an abort", "no drain"])
 def test_otherwise_a_close_cuts(why, serve, connect):
     handle = in_turn(sends(token() if why == "an early close" else ANSWER, then="pause"))

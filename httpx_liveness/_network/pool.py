@@ -139,7 +139,7 @@ class Pool(StandIn):
     """Any thread may use it. The lock covers the collections.
 
     A signal handler can come back in, under the lock, to release a lease. So each change is one
-    step on a dict, and a connection is taken by `pop`, at which only one taker can succeed.
+    step on one of them, and a connection is taken by `pop`, at which only one taker can succeed.
     """
 
     def __init__(self, limits: PoolLimits, options: SocketOptions) -> None:
@@ -156,7 +156,8 @@ class Pool(StandIn):
             wire.disown()
         self._wires = weakref.WeakSet()
         self._lock = Lock()
-        self._holders: dict[Lease, Connection | None] = {}
+        self._holders: set[Lease] = set()
+        self._in_use: dict[Lease, Connection] = {}
         self._queue: OrderedDict[Lease, None] = OrderedDict()
         self._unwoken: set[Lease] = set()
         self._idle: dict[Connection, float] = {}  # With the time it came back. Oldest first.
@@ -165,15 +166,14 @@ class Pool(StandIn):
     @property
     def connections(self) -> list[Core]:
         """As httpcore's pool has it."""
-        held = filter(None, self._holders.copy().values())
-        return [connection.core for connection in (*held, *self._aside, *self._idle)]
+        return [one.core for one in (*self._in_use.values(), *self._aside, *self._idle)]
 
     # Slots.
 
     def grant_at_once(self, lease: Lease) -> bool:
         with self._lock:
             if len(self._holders) < self._max and not self._queue:
-                self._holders.setdefault(lease)
+                self._holders.add(lease)
             return lease in self._holders
 
     def _claim(self, lease: Lease) -> None:
@@ -192,10 +192,10 @@ class Pool(StandIn):
         with self._lock:
             while len(self._holders) < self._max and (waiter := self._first_in_queue()):
                 self._unwoken.add(waiter)
-                self._holders.setdefault(waiter)
+                self._holders.add(waiter)
                 self._queue.pop(waiter, None)
                 if waiter.is_released:
-                    self._holders.pop(waiter, None)
+                    self._holders.discard(waiter)
         for waiter in self._unwoken.copy():
             waiter.wake()
             self._unwoken.discard(waiter)
@@ -208,7 +208,8 @@ class Pool(StandIn):
     def take_back(self, lease: Lease, *, reuse: bool = False) -> None:
         with self._lock:
             self._queue.pop(lease, None)
-            connection = self._holders.pop(lease, None)
+            self._holders.discard(lease)
+            connection = self._in_use.pop(lease, None)
             if connection and reuse and connection.core.is_available():
                 connection.wire.report_to(None)
                 self._idle[connection], connection = _clock.awake(), None
@@ -256,7 +257,7 @@ class Pool(StandIn):
             idle = None if lease.fresh else self._take_idle(key)
             connection = idle or self._new_connection(key, lease.route, origin, new_wire())
             connection.wire.report_to(observer)
-            self._holders[lease] = connection
+            self._in_use[lease] = connection
             lease.attach(connection)
             self._trim()
             if not (lease.is_released or (idle and idle.core.has_expired())):
@@ -290,7 +291,7 @@ class Pool(StandIn):
         return None
 
     def _trim(self) -> None:
-        room = min(self._max_idle, self._max - len(self._holders))
+        room = min(self._max_idle, self._max - len(self._in_use))
         for spare in filter(None, (self._aside, self._idle)):
             for connection, since in spare.copy().items():
                 has_room = len(self._aside) + len(self._idle) <= room
