@@ -15,7 +15,7 @@ import httpx
 import pytest
 from support.bodies import DONE, data, in_turn, never_reads, sends, silent, token
 from support.checks import linux_only, posix_only, python
-from support.clients import CHAT, KINDS, eventually, in_thread
+from support.clients import CHAT, KINDS, eventually, in_thread, require_trio
 
 import httpx_liveness
 from httpx_liveness import AsyncLivenessTransport, CallAborted
@@ -109,6 +109,18 @@ def test_closing_a_response_under_its_reader(serve, connect, tls):
     with pytest.raises(CallAborted):
         reader.result(5)
     assert handle.seen[0].disconnected.wait(5)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.endswith("-sync")])
+def test_closing_a_response_from_another_loop(serve, connect):
+    require_trio()
+    handle, client = in_turn(MID_BODY), connect()
+    stream = client.open(serve(handle).url)
+    stream.next()
+    anyio.run(stream.response.aclose, backend="asyncio" if client.mode == "trio" else "trio")
+    assert handle.seen[0].disconnected.wait(5)
+    with pytest.raises(CallAborted):
+        stream.rest()
 
 
 def test_reading_on_after_a_close_is_no_clean_end(serve, connect):

@@ -165,6 +165,12 @@ async def _clean_up(attempt: Attempt, chunks: AsyncIterator[bytes] | None = None
                 await _run_out(chunks)
 
 
+def _is_on_another_loop(attempt: Attempt) -> bool:
+    """Then the cut must do. httpcore's stream and its lock are for their own loop alone."""
+    wire = attempt.lease.wire
+    return isinstance(wire, AsyncWire) and wire.loop.key is not running_loop().key
+
+
 async def _run_out(chunks: AsyncIterator[bytes]) -> None:
     """Let httpcore's nested generators meet a cut wire. Dropped half-way, they make trio warn."""
     async for _ in chunks:
@@ -225,7 +231,7 @@ class AsyncBody:
             self._stream = exchange.library.ByteStream(b"")
             self._chunks = aiter(self._stream)
             await _read_leftover(leftover, stream, chunks)
-        elif exchange.close():
+        elif exchange.close() and not _is_on_another_loop(exchange.call.attempt):
             await stream.aclose()
             attempt = exchange.call.attempt
             await _clean_up(attempt, chunks if attempt.is_holding else None)
