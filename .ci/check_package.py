@@ -18,7 +18,9 @@ LivenessTransport(stall_timeout="5")  # type: ignore[arg-type]
 LivenessTransport(stal_timeout=5)  # type: ignore[call-arg]
 """
 WITHOUT_EXTRAS = """
-import importlib.util
+import importlib.metadata, importlib.util, httpx_liveness
+package = importlib.metadata.distribution("httpx-liveness")
+assert package.version == httpx_liveness.__version__ and package.read_text("licenses/LICENSE")
 assert not any(map(importlib.util.find_spec, ["httpx2", "opentelemetry"]))
 """
 WITH_EXTRAS = """
@@ -39,6 +41,8 @@ def check(folder, source, extras):
     run(sys.executable, "-m", "venv", "venv")
     run(python, "-m", "pip", "install", "--quiet", f"httpx-liveness{extras} @ {source}")
     assert b"StreamStalled" in run(python, "-m", "httpx_liveness", "demo")
+    guarded = "import httpx; print(httpx.HTTPTransport.handle_request.__wrapped__)"
+    run(folder / "venv/bin/httpx-liveness", "run", "-c", guarded)
     run(python, "-c", WITH_EXTRAS if extras else WITHOUT_EXTRAS)
     # Under --strict an unused ignore is an error, so this fails if the types are not seen.
     (folder / "user.py").write_text(TYPED + WITH_EXTRAS * bool(extras))

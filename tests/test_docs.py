@@ -15,7 +15,11 @@ from httpx_liveness._progress import rules
 from httpx_liveness._supervision import states
 from httpx_liveness.testing import ANSWER, BEHAVIOURS
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")),
+]
 RUN_TESTS = "[test() for name, test in list(globals().items()) if name.startswith('test_')]"
 
 

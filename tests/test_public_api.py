@@ -1,8 +1,10 @@
 import importlib
 import inspect
+import re
 import typing
 
 import pytest
+from support.checks import ROOT
 from support.clients import transport_class
 
 import httpx_liveness
@@ -22,6 +24,30 @@ def test_its_annotations_resolve_at_run_time(public):
     ours = [member for _, member in members if member.__module__.startswith("httpx_liveness")]
     for annotated in filter(lambda o: inspect.isclass(o) or inspect.isfunction(o), [public, *ours]):
         assert not any(isinstance(hint, str) for hint in typing.get_type_hints(annotated).values())
+
+
+def test_the_reference_has_every_name_method_and_argument():
+    text = (ROOT / "docs/api.md").read_text("utf-8")
+    documented = set(re.findall(r"\w+", " ".join(re.findall("`(.+?)`", text))))
+    names = {name for module in MODULES for name in importlib.import_module(module).__all__}
+    functions = [param.values[0] for param in public_objects()]
+    for kind in (*(transport_class("httpx", a) for a in (False, True)), httpx_liveness.Scope):
+        members = {name: member for name, member in inspect.getmembers(kind) if name[0] != "_"}
+        names |= members.keys()
+        functions += members.values()
+    described_elsewhere = {"CallStatus", "Event", "Scope", "SeenRequest", "Settings"}
+    for function in functions:
+        has_arguments = inspect.isfunction(function) or (
+            inspect.isclass(function) and not issubclass(function, Exception)
+        )
+        if has_arguments and function.__name__ not in described_elsewhere:
+            names |= inspect.signature(function).parameters.keys() - {"self"}
+    assert names - documented == set()
+
+
+def test_the_version_is_the_changelogs_newest():
+    newest = re.search(r"^## (.+)$", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
+    assert httpx_liveness.__version__ == newest[1]
 
 
 def test_the_literal_types_are_exported():
