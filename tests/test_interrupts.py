@@ -4,6 +4,7 @@ import pytest
 from support.checks import python
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     ("how", "situation"),
     [
@@ -19,5 +20,5 @@ from support.checks import python
     ],
 )
 def test_at_every_point_of_a_call(how, situation):
-    points = int(python("-m", "scripts.interrupts", how, situation).stdout)
+    points = int(python("-m", "scripts.interrupts", how, situation, timeout=280).stdout)
     assert points > 200

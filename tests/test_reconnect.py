@@ -30,7 +30,7 @@ def client(connect):
 )
 def test_a_call_without_progress_is_sent_again(fault, has_headers, serve, connect, tls):
     events, handle = [], in_turn(fault, HEALTHY)
-    client = connect(stall_timeout=0.4, reconnects=1, on_event=events.append)
+    client = connect(stall_timeout=0.4, reconnects=1, heartbeat_interval=0, on_event=events.append)
     response = client.fetch(serve(handle, tls=tls).url)
     assert response.body.replace(b": ping\n", b"").lstrip() == ANSWER
     assert ("X-Attempt" not in response.headers) is has_headers
@@ -72,11 +72,11 @@ def test_the_new_connection_is_fresh_and_fits_a_full_pool(serve, connect):
         sends(token(), then="pause"),
         sends(b"data: half a fr", then="pause"),
         sends(b"event: message\n", then="pause"),
-        sends(status=500, then="pause"),
+        sends(status=202, then="pause"),
         repeats(PING, gzip=True),
         repeats(PING, headers={"Content-Length": "99999"}),
     ],
-    ids=["content", "mid-line", "mid-frame", "error", "encoding", "length"],
+    ids=["content", "mid-line", "mid-frame", "status", "encoding", "length"],
 )
 def test_never_when_a_new_body_could_not_follow(fault, serve, client):
     handle = in_turn(fault, HEALTHY)

@@ -67,7 +67,7 @@ class Call:
         """The one that the caller has, which a reconnect does not take back."""
         self.reconnects = 0
         self._first_number = number
-        self._began = attempt.moved[0]
+        self._began = _clock.awake()
         self._earlier_bytes = 0
         self._loser: Attempt | None = None
         self._state: CallState = "new"

@@ -54,7 +54,7 @@ class Monitor:
         self._wanted: list[float] = []  # Appending to it needs no lock.
         self._checks: dict[Attempt, Checks] = {}
         self._heartbeat = Heartbeat(call)
-        self._time_asleep = call.started_at - call.attempt.moved[0]
+        self._time_asleep = _clock.with_sleep() - _clock.awake()
         self._slept = False
         self._hedge_plan: _HedgePlan | None = None
         self._hedged: Attempt | None = None

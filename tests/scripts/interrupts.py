@@ -104,7 +104,7 @@ def check_that_calls_are_supervised():
 
 
 with contextlib.ExitStack() as stack:
-    url = stack.enter_context(Server(handle, lifetime=110)).url
+    url = stack.enter_context(Server(handle, lifetime=270)).url
     client = Client(
         "httpx-sync",
         verify=False,

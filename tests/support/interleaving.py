@@ -12,6 +12,14 @@ import sys
 import httpx_liveness
 
 PACKAGE = os.path.dirname(httpx_liveness.__file__)
+# These take and give back nothing, so one point in them is as good as the next point outside.
+PURE = tuple(
+    os.path.join(PACKAGE, *path.split("/"))
+    for path in (
+        *("_progress", "_settings", "_limits", "_transport/heads", "_transport/library"),
+        *("_transport/purpose", "_transport/request_body", "_transport/timeouts"),
+    )
+)
 
 
 class Point:
@@ -27,7 +35,7 @@ class Point:
         def profile(frame, event, _):
             code = frame.f_code
             is_ours = event in ("call", "c_return") and code.co_filename.startswith(PACKAGE)
-            if is_ours and next(numbers) == self.number:
+            if is_ours and not code.co_filename.startswith(PURE) and next(numbers) == self.number:
                 sys.setprofile(None)
                 self.where = f"{event} in {code.co_name}, line {frame.f_lineno}"
                 action()
