@@ -5,7 +5,8 @@ and so come back in. A finalizer can run anywhere, and gevent can kill a greenle
 waits. `threading.Event`, `Condition` and `queue.Queue` survive none of this, so the package
 uses what is here, by three rules:
 
-- A lock is taken only by `with`, and nothing under it waits or takes another lock.
+- A lock is taken only by `with`, and nothing under it waits or takes a different lock. Only a
+  meter's lock covers user code, which is why the supervisor never waits for that one.
 - A step that takes something publishes it first, and then checks whether it is still wanted.
 - A step that gives something back can be run again.
 """
@@ -59,7 +60,7 @@ def sleep(seconds: float) -> None:
     (_green.runtime() or time).sleep(seconds)
 
 
-def log_error(message: str, error: Exception) -> None:
+def log_error(message: str, error: BaseException) -> None:
     """For a shared thread, which must not wait for a log handler."""
     start_thread("log", partial(logger.error, message, exc_info=error))
 

@@ -12,7 +12,7 @@ import contextlib
 import math
 import socket
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, Protocol
 
@@ -68,6 +68,10 @@ class AsyncWire(Wire):
     @property
     def is_stranded(self) -> bool:
         return self.loop.is_closed
+
+    def spawn_reader(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Have a task read what no call is waiting for. `end_reads_at` bounds it."""
+        self.loop.spawn(work)
 
     def starved_at(self, wake: Callable[[], None]) -> float:
         if not self._checking and self._begun != self._ended:

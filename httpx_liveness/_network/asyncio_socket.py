@@ -14,6 +14,7 @@ import errno
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, cast
 
 from .._threads import Lock
@@ -149,20 +150,35 @@ class AsyncioSocket(asyncio.BufferedProtocol):
 
     async def change(self, deadline: float | None) -> None:
         """Wait until a read or a write is worth another try, or raise `TimeoutError`."""
-        waiter = self._loop.create_future()
-        self._waiters.append(waiter)
-        timer = None if deadline is None else self._loop.call_at(deadline, _settle, waiter, False)
+        waiter, timer = self._new_waiter(deadline)
         try:
             if not await waiter:
                 raise TimeoutError
         finally:
-            self._waiters.remove(waiter)
-            if timer:
-                timer.cancel()
+            self._forget(waiter, timer)
+
+    def call_on_change(self, callback: Callable[[], None], deadline: float | None) -> None:
+        """The same without a task. `callback` is called either way."""
+        waiter, timer = self._new_waiter(deadline)
+        waiter.add_done_callback(lambda _: self._forget(waiter, timer))
+        waiter.add_done_callback(lambda _: callback())
+
+    def _new_waiter(
+        self, deadline: float | None
+    ) -> tuple[asyncio.Future[bool], asyncio.TimerHandle | None]:
+        waiter = self._loop.create_future()
+        self._waiters.append(waiter)
+        timer = None if deadline is None else self._loop.call_at(deadline, _resolve, waiter, False)
+        return waiter, timer
+
+    def _forget(self, waiter: asyncio.Future[bool], timer: asyncio.TimerHandle | None) -> None:
+        self._waiters.remove(waiter)
+        if timer:
+            timer.cancel()
 
     def _wake(self) -> None:
         for waiter in self._waiters:
-            _settle(waiter, True)
+            _resolve(waiter, True)
 
     # Ending.
 
@@ -208,6 +224,6 @@ class AsyncioSocket(asyncio.BufferedProtocol):
         self._is_connected = False
 
 
-def _settle(waiter: asyncio.Future[bool], in_time: bool) -> None:
+def _resolve(waiter: asyncio.Future[bool], in_time: bool) -> None:
     if not waiter.done():
         waiter.set_result(in_time)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ssl
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 import anyio
@@ -59,6 +59,19 @@ class AsyncioWire(AsyncWire):
 
     def tcp_info(self) -> TCPInfo | None:
         return self._socket.tcp_info() if self._socket else None
+
+    def spawn_reader(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Only once there is news. A program that stops its loop must find no task pending."""
+
+        def spawn() -> None:
+            if not self.is_cut:
+                self.loop.spawn(work)
+
+        # What ends an HTTP/2 stream may already be in httpcore's hands.
+        if self._socket is None or self.is_http2 or self.has_more_at_hand:
+            spawn()
+        else:
+            self._socket.call_on_change(spawn, self._deadline(None))
 
     def _deadline(self, timeout: float | None) -> float | None:
         timeout = self._timeout(timeout)

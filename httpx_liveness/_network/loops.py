@@ -13,6 +13,10 @@ from typing import Any
 
 import sniffio
 
+from .._threads import log_error
+
+_A_DAY = 86400
+
 
 class Loop(ABC):
     """The running loop, as one task sees it."""
@@ -63,7 +67,6 @@ class Loop(ABC):
 class _Asyncio(Loop):
     library = "asyncio"
     turns_to_deliver = 4
-    _background: set[object] = set()  # noqa: RUF012 (The loop holds its tasks only weakly.)
 
     def __init__(self) -> None:
         super().__init__()
@@ -79,8 +82,9 @@ class _Asyncio(Loop):
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         task = self._loop.create_task(work())
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
+        # A loop holds its tasks only weakly. A timer holds this one, but not past the loop's end.
+        holder = self._loop.call_later(_A_DAY, id, task)
+        task.add_done_callback(lambda _: holder.cancel())
 
     def current_task(self) -> object:
         return self._asyncio.current_task()
@@ -170,8 +174,16 @@ class _Trio(Loop):
         return not self._root_task.child_nurseries  # Every other task lives in one of them.
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async def guarded() -> None:
+            try:
+                await work()
+            except self._trio.Cancelled:
+                raise
+            except BaseException as error:  # It would crash the whole run.
+                log_error("a task met an error", error)
+
         try:
-            self._trio.lowlevel.spawn_system_task(work, context=contextvars.copy_context())
+            self._trio.lowlevel.spawn_system_task(guarded, context=contextvars.copy_context())
         except RuntimeError:  # The run is ending, and takes no more tasks.
             return
 

@@ -31,6 +31,9 @@ class Subject(NamedTuple):
     dialect: Dialect | None = None
     """Set for a model call."""
     wants_stream: bool = False
+    is_subscription: bool = False
+    """Or a download."""
+    is_resumed: bool = False
 
 
 class Head(NamedTuple):

@@ -23,7 +23,7 @@ from .._supervision.probes import ProbeTally
 from .._supervision.supervisor import supervisor
 from .directory import EVERY_TRANSPORT
 from .library import header_fields
-from .purpose import purpose_of
+from .purpose import subject_of
 from .shared import Shared
 from .timeouts import Timeouts
 
@@ -48,8 +48,7 @@ class Admission:
         client's timeouts that are not stock."""
         headers = header_fields(request.headers.raw)
         self._shared, self._scopes = shared, scope.entered.get()
-        purpose = purpose_of(request, headers, body)
-        subject, name = purpose.subject, request.url.host
+        subject, name = subject_of(request, headers, body), request.url.host
 
         layers = scope.layers(self._scopes)
         if (own := request.extensions.get("liveness")) is not None:
@@ -58,8 +57,8 @@ class Admission:
             shared.precedence.explicit(name, subject.model, layers),
             local=shared.is_unix or is_local(name),
             wants_stream=subject.wants_stream,
-            is_subscription=purpose.is_subscription,
-            is_resumed=purpose.is_resumed,
+            is_subscription=subject.is_subscription,
+            is_resumed=subject.is_resumed,
             is_replayable=body is not None,
             client_connect=chosen.get("connect") is not None,
             client_read=chosen.get("read"),

@@ -93,8 +93,7 @@ class _Sender:
                 return await (self._race(race, loop) if race else self.request(exchange.entrant))
             except Exception as error:
                 try:
-                    if not exchange.recover(error):
-                        raise
+                    exchange.recover(error)
                 finally:
                     await _clean_up(attempt)
 
@@ -114,9 +113,11 @@ class _Sender:
         call, first, hedge_is_in = self.exchange.call, self.exchange.entrant, loop.event()
         hedges: list[_Reply] = []
         hedge = partial(self._hedge, race, hedges, hedge_is_in.set)
-        race.begin(loop.call_soon, partial(loop.spawn, hedge))
-        result = await self._read_ahead(first)
-        if race.first_is_in():
+        with race.hedged_by(
+            lambda context: loop.call_soon(partial(context.run, loop.spawn, hedge))
+        ):
+            result = await self._read_ahead(first)
+        if race.report_first():
             await loop.wait(hedge_is_in, None)
         if hedges:
             await _discard(first.attempt, result)
@@ -129,24 +130,25 @@ class _Sender:
         return result
 
     async def _hedge(self, race: Race, hedges: list[_Reply], wake: Callable[[], None]) -> None:
-        if entrant := race.enter_hedge():
-            reply = None
-            try:
+        reply = None
+        try:
+            if entrant := race.enter_hedge():
                 result = await self._read_ahead(entrant)
                 reply = None if isinstance(result, Exception) else result
-            finally:
-                has_won = race.hedge_is_in(entrant.attempt, has_failed=reply is None)
-                hedges += [reply] if reply and has_won else []
-                wake()
-            if not has_won:
-                await _discard(entrant.attempt, result)
+        finally:
+            has_won = race.report_hedge(has_failed=reply is None)
+            hedges += [reply] if reply and has_won else []
+            wake()
+        if entrant and not has_won:
+            await _discard(entrant.attempt, result)
 
     async def _read_ahead(self, entrant: Entrant) -> _Reply | Exception:
         try:
             reply = await self.request(entrant)
-            needs_more = must_hold(entrant.attempt)
-            while needs_more:
-                needs_more = hold(entrant.attempt, await anext(reply.chunks, None))
+            while must_hold(entrant.attempt):
+                hold(entrant.attempt, chunk := await anext(reply.chunks, None))
+                if chunk is None:
+                    break
         except Exception as error:
             return error
         return reply
@@ -243,7 +245,7 @@ async def _read_leftover(
     is_clean = is_handed_on = False
     try:
         with contextlib.suppress(Exception):
-            while leftover.may_read():
+            while not leftover.needs_a_helper:
                 if (chunk := await anext(chunks, None)) is None:
                     await stream.aclose()
                     is_clean = True
@@ -251,7 +253,9 @@ async def _read_leftover(
                 if not leftover.is_harmless(chunk):
                     leftover.end(is_clean=False)
                     return await _run_out(chunks)
-            running_loop().spawn(partial(_read_leftover, leftover, stream, chunks))
+            leftover.pass_to_helper()
+            rest = partial(_read_leftover, leftover, stream, chunks)
+            cast(AsyncWire, leftover.wire).spawn_reader(rest)
             is_handed_on = True
     finally:
         if not is_handed_on:

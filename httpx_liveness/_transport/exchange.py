@@ -214,7 +214,8 @@ class Exchange:
         return not has_reader
 
     def recover(self, error: Exception) -> bool:
-        """True to send again, and False if the body has ended cleanly. Otherwise it raises."""
+        """Raises what the caller is to see, if anything. Otherwise True to send again, or False if
+        the caller's body has ended cleanly."""
         call, attempt = self.call, self.call.attempt
         attempt.catch_up()
         failure = attempt.verdict or error
@@ -223,12 +224,13 @@ class Exchange:
         is_plain = not isinstance(failure, Verdict) or failure.outcome == "failed"
         if call.head and self._first_failure and is_plain and attempt.phase != "receiving":
             failure = self._first_failure  # The reconnect did not work out.
+            attempt.stop(verdicts.DROPPED)  # Whatever that says of the first one's connection.
         if isinstance(failure, Verdict):
             call.finish(failure)
         elif call.finish(verdicts.FAILED):
             raise self.library.error(failure, self._shared.library)
         assert call.verdict is not None
-        if call.verdict.is_whole:
+        if call.verdict.is_whole and call.head:
             return False
         raise self._error(call.verdict) from None
 

@@ -12,7 +12,7 @@ from .._network.pool import Aside
 from .._progress.meter import Meter
 from .._supervision.attempt import Attempt
 
-_MOST_READS_IN_CLOSE = 4
+_MOST_CHUNKS_IN_CLOSE = 4
 
 
 class Leftover:
@@ -21,31 +21,32 @@ class Leftover:
     def __init__(self, aside: Aside, attempt: Attempt, seconds: float) -> None:
         assert attempt.head is not None
         self._aside = aside
-        self._wire = aside.connection.wire
+        self.wire = aside.connection.wire
         self._deadline = _clock.awake() + seconds
         self._length_is_met = attempt.bytes_received == attempt.head.length
         self._meter = Meter(attempt.head.media, [], dialect=attempt.subject.dialect)
-        self._callers_reads: int | None = 0
-        self._wire.end_reads_at(_clock.awake())
+        self._chunks = 0
+        self._has_helper = False
+        self.wire.end_reads_at(_clock.awake())
 
-    def may_read(self) -> bool:
-        """False, once, when the caller's own thread or task must leave the rest to another.
+    @property
+    def needs_a_helper(self) -> bool:
+        """Whether the next read could keep `close` waiting.
 
-        It reads only what seems to be there. If that guess is wrong, the read fails at once, and
-        only the connection is lost.
+        If it seems not to and would, it fails at once, and only the connection is lost.
         """
-        if self._callers_reads is None:
-            return True
-        self._callers_reads += 1
-        is_at_hand = self._length_is_met or self._wire.has_more_at_hand
-        if is_at_hand and self._callers_reads <= _MOST_READS_IN_CLOSE:
-            return True
-        self._callers_reads = None
-        self._wire.end_reads_at(self._deadline)
-        return False
+        if self._has_helper:
+            return False
+        is_at_hand = self._length_is_met or self.wire.has_more_at_hand
+        return not is_at_hand or self._chunks >= _MOST_CHUNKS_IN_CLOSE
+
+    def pass_to_helper(self) -> None:
+        self._has_helper = True
+        self.wire.end_reads_at(self._deadline)
 
     def is_harmless(self, chunk: bytes) -> bool:
         """False if the answer goes on after all, or the time is up."""
+        self._chunks += 1
         if chunk:
             self._meter.add((0.0, 0.0), chunk)
             self._meter.catch_up()
@@ -53,5 +54,5 @@ class Leftover:
 
     def end(self, *, is_clean: bool) -> None:
         if is_clean:
-            self._wire.end_reads_at(None)
+            self.wire.end_reads_at(None)
         self._aside.release(reuse=is_clean)

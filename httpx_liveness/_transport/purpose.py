@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from .._progress.dialects import recognise
 from .._supervision.attempt import Subject
@@ -12,14 +12,7 @@ if TYPE_CHECKING:
     import httpx
 
 
-class Purpose(NamedTuple):
-    subject: Subject
-    is_subscription: bool
-    """Or a download."""
-    is_resumed: bool
-
-
-def purpose_of(request: httpx.Request, headers: dict[bytes, bytes], body: bytes | None) -> Purpose:
+def subject_of(request: httpx.Request, headers: dict[bytes, bytes], body: bytes | None) -> Subject:
     url, method = request.url, request.method
     host = url.netloc.decode()
     path, _, query = url.raw_path.decode().partition("?")
@@ -37,8 +30,8 @@ def purpose_of(request: httpx.Request, headers: dict[bytes, bytes], body: bytes 
         or b"text/event-stream" in headers.get(b"accept", b"").lower()
         or "alt=sse" in query.lower().split("&")
     )
-    return Purpose(
-        Subject(method, f"{url.scheme}://{host}", host, path, model, dialect, wants_stream),
-        is_subscription=(method == "GET" and not is_resumed) or is_mcp_listen,
-        is_resumed=is_resumed,
+    is_subscription = (method == "GET" and not is_resumed) or is_mcp_listen
+    origin = f"{url.scheme}://{host}"
+    return Subject(
+        method, origin, host, path, model, dialect, wants_stream, is_subscription, is_resumed
     )

@@ -9,12 +9,13 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._hedging import policy
+from .._progress.meter import SSE
 from .._supervision import verdicts
 from .._supervision.attempt import Attempt, AttemptStopped
 from .._supervision.monitor import Monitor
@@ -22,7 +23,7 @@ from . import request_body
 from .admission import new_attempt
 from .hedge_request import hedge_request
 from .library import header_fields, library_of
-from .purpose import purpose_of
+from .purpose import subject_of
 from .shared import Shared
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Entrant(NamedTuple):
 
 
 class Race:
-    """Its fields never change. Who has won is the call's to say, under the call's lock."""
+    """Only the hedge's reader writes to it. Who has won is the call's to say, under its lock."""
 
     def __init__(
         self,
@@ -55,24 +56,26 @@ class Race:
         self._first = monitor.call.attempt
         self._delay = delay
         self._make_request = make_request
+        self._hedge: Attempt | None = None
 
     # For the first attempt's reader.
 
-    def begin(
-        self, start: Callable[[Callable[[], None]], object], work: Callable[[], None]
-    ) -> None:
-        """When the delay is over, the supervisor has `start` run `work` in the caller's context."""
-        context = contextvars.copy_context()
-        self._monitor.plan_hedge(self._delay, partial(start, partial(context.run, work)))
+    @contextlib.contextmanager
+    def hedged_by(self, launch: Callable[[contextvars.Context], object]) -> Iterator[None]:
+        """If the delay ends inside, the supervisor calls `launch` with the caller's context."""
+        try:
+            self._monitor.plan_hedge(self._delay, partial(launch, contextvars.copy_context()))
+            yield
+        finally:
+            self._monitor.call_off_hedge()
 
-    def first_is_in(self) -> bool:
+    def report_first(self) -> bool:
         """It has been read as far as need be, or has failed. True if the hedge must be awaited."""
         first = self._first
         first.pause()
-        self._monitor.call_off_hedge()
         return self._call.report_first(first, is_good=not first.verdict and _wins(first))
 
-    # For the hedge's.
+    # For the hedge's, which must `report_hedge` whatever happens.
 
     def enter_hedge(self) -> Entrant | None:
         """None if there is to be no hedge after all."""
@@ -83,56 +86,60 @@ class Race:
         if (request := self._make_request()) is None:
             return None
         body = library_of(request).body(request)
-        subject = purpose_of(request, header_fields(request.headers.raw), body).subject
-        hedge = new_attempt(shared, request, subject, call.limits, fresh=True)
+        subject = subject_of(request, header_fields(request.headers.raw), body)
+        hedge = self._hedge = new_attempt(shared, request, subject, call.limits, fresh=True)
         account = (call.subject.origin, call.limits.hedge_budget)
         if hedge.lease.take_free_slot() and policy.budget.spend(*account):
             if call.add_hedge(self._first, hedge):
                 self._monitor.attempt_began()
                 return Entrant(hedge, request)
             policy.budget.refund(*account)
-        hedge.lease.release()
         return None
 
-    def hedge_is_in(self, hedge: Attempt, *, has_failed: bool) -> bool:
+    def report_hedge(self, *, has_failed: bool) -> bool:
         """True if it has won. Otherwise it has been cut."""
+        if (hedge := self._hedge) is None:
+            return False
         hedge.pause()
         if not (has_failed or hedge.verdict) and _wins(hedge) and self._call.prefer_hedge():
             return True
         self._call.end_attempt(hedge, verdicts.DROPPED)
+        hedge.lease.release(reset=True)  # The call may never have heard of it.
         return False
 
 
-def hold(attempt: Attempt, chunk: bytes | None) -> bool:
-    """Take an attempt's next chunk, or None at its end. True if another is needed."""
+def hold(attempt: Attempt, chunk: bytes | None) -> None:
+    """Take an attempt's next chunk, or None at its end."""
     if chunk is not None:
         with contextlib.suppress(AttemptStopped):  # The race's end finds the verdict.
             attempt.hold(chunk)
-        return must_hold(attempt)
-    if attempt.meter:
+    elif attempt.meter:
         attempt.meter.end()
-    return False
 
 
 def must_hold(attempt: Attempt) -> bool:
     """Whether an attempt with headers has yet to show what it is worth."""
     attempt.catch_up()
     is_ok = attempt.head is not None and attempt.head.status == 200 and not attempt.verdict
-    return is_ok and not attempt.first_output and attempt.bytes_received <= MOST_HELD
+    return is_ok and not attempt.first_output and not _wins(attempt)
 
 
 def _wins(attempt: Attempt) -> bool:
-    """An overloaded provider sends a 200 and an error, which must not beat a slow answer."""
-    return attempt.has_good_output or (
-        attempt.bytes_received > MOST_HELD and not attempt.first_output
-    )
+    head, meter = attempt.head, attempt.meter
+    if head is None or meter is None or head.status != 200:
+        return False
+    if attempt.first_output:
+        return attempt.has_good_output  # An overloaded provider sends a 200 and an error.
+    # A subscription may be quiet for ever, and `is_progress` may see no output in a whole answer.
+    is_subscribed = attempt.subject.is_subscription and head.media == SSE
+    return is_subscribed or meter.finished or attempt.bytes_received > MOST_HELD
 
 
 def plan_race(shared: Shared, monitor: Monitor, request: httpx.Request) -> Race | None:
     """For the call's present attempt. None if it cannot be hedged, and so holds nothing back."""
     call = monitor.call
     subject, limits = call.subject, call.limits
-    if limits.hedge_after == inf or call.hedge:
+    if limits.hedge_after == inf or call.hedge or call.verdict:
         return None
     if not call.reconnects:
         policy.budget.earn(subject.origin, limits.hedge_budget)

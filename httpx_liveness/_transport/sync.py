@@ -78,8 +78,7 @@ class _Sender:
                 race = exchange.race()
                 return self._race(race) if race else self.request(exchange.entrant)
             except Exception as error:
-                if not exchange.recover(error):
-                    raise
+                exchange.recover(error)
 
     def request(self, entrant: Entrant) -> _Reply:
         exchange = self.exchange
@@ -95,9 +94,10 @@ class _Sender:
 
     def _race(self, race: Race) -> _Reply:
         hedges: Mailbox[_Reply | None] = Mailbox()
-        race.begin(partial(start_thread, "hedge"), partial(self._hedge, race, hedges))
-        result = self._read_ahead(self.exchange.entrant)
-        if race.first_is_in():
+        hedge = partial(self._hedge, race, hedges)
+        with race.hedged_by(lambda context: start_thread("hedge", partial(context.run, hedge))):
+            result = self._read_ahead(self.exchange.entrant)
+        if race.report_first():
             result = hedges.get() or result
         if self.exchange.call.attempt.verdict:
             raise AttemptStopped
@@ -106,21 +106,21 @@ class _Sender:
         return result
 
     def _hedge(self, race: Race, hedges: Mailbox[_Reply | None]) -> None:
-        if entrant := race.enter_hedge():
-            reply = None
-            try:
+        reply = None
+        try:
+            if entrant := race.enter_hedge():
                 result = self._read_ahead(entrant)
                 reply = None if isinstance(result, Exception) else result
-            finally:
-                has_won = race.hedge_is_in(entrant.attempt, has_failed=reply is None)
-                hedges.put(reply if has_won else None)
+        finally:
+            hedges.put(reply if race.report_hedge(has_failed=reply is None) else None)
 
     def _read_ahead(self, entrant: Entrant) -> _Reply | Exception:
         try:
             reply = self.request(entrant)
-            needs_more = must_hold(entrant.attempt)
-            while needs_more:
-                needs_more = hold(entrant.attempt, next(reply.chunks, None))
+            while must_hold(entrant.attempt):
+                hold(entrant.attempt, chunk := next(reply.chunks, None))
+                if chunk is None:
+                    break
         except Exception as error:
             return error
         return reply
@@ -182,13 +182,14 @@ def _read_leftover(
     is_clean = is_handed_on = False
     try:
         with contextlib.suppress(Exception):
-            while leftover.may_read():
+            while not leftover.needs_a_helper:
                 if (chunk := next(chunks, None)) is None:
                     stream.close()
                     is_clean = True
                     return
                 if not leftover.is_harmless(chunk):
                     return
+            leftover.pass_to_helper()
             rest = partial(_read_leftover, leftover, stream, chunks)
             is_handed_on = start_thread("leftover", rest)
     finally:
