@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import trustme
@@ -33,36 +34,9 @@ def sized(content_type, length):
 
 
 END = chunk(b"data: [DONE]\n\n") + chunk(b"")
-PING = b": ping\n\n"
-_pinged = set()
 
 
-def own_frame(number):
-    return b"data: for call %d alone\n\n" % number
-
-
-async def misbehave(work, number, reader, writer):
-    """The soak's faults. Each call's bytes carry its number."""
-    frame = own_frame(number)
-    if work == "pings-once":
-        work = "echo" if number in _pinged else "pings"
-        _pinged.add(number)
-    if work == "echo-eof":
-        writer.write(SSE.replace(b"Transfer-Encoding: chunked", b"Connection: close"))
-    elif work != "silent":
-        writer.write(SSE)
-    for _ in range({"echo": 3, "echo-eof": 3, "reset": 1}.get(work, 3000)):
-        if reader.at_eof() or writer.is_closing():
-            raise EOFError
-        if work != "silent":
-            writer.write(frame if work == "echo-eof" else chunk(PING if work == "pings" else frame))
-        await asyncio.sleep({"echo": 0, "echo-eof": 0.002}.get(work, 0.01))
-    if work != "echo":
-        raise EOFError
-    writer.write(chunk(b""))
-
-
-async def answer(work, count, reader, writer, tokens):
+async def answer(work, count, writer, tokens):
     if work == "paced":
         writer.write(SSE)
         for number in range(count):
@@ -97,21 +71,27 @@ async def answer(work, count, reader, writer, tokens):
     elif work == "small":
         writer.write(sized(b"application/json", 12) + b'{"ok": true}')
     else:
-        await misbehave(work, count, reader, writer)
+        raise ValueError(f"no such work: {work}")
 
 
-async def serve(pem):
-    tokens = [token(number) for number in range(50_000)]
+async def requests(reader):
+    """Yields the work and the number with which each request's path begins."""
+    while True:
+        head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+        await reader.readexactly(int(head.partition("content-length:")[2].partition("\r")[0] or 0))
+        work, number = head.split()[1].split("/")[1:3]
+        yield work, int(number)
 
+
+async def answer_all(tokens, reader, writer):
+    async for work, count in requests(reader):
+        await answer(work, count, writer, tokens)
+
+
+async def serve(pem, converse):
     async def connection(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
-            while True:
-                head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
-                await reader.readexactly(
-                    int(head.partition("content-length:")[2].partition("\r")[0] or 0)
-                )
-                work, count = head.split()[1].split("/")[1:3]
-                await answer(work, int(count), reader, writer, tokens)
+            await converse(reader, writer)
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem)
@@ -124,13 +104,13 @@ async def serve(pem):
 
 
 @contextlib.contextmanager
-def running():
+def running(module=__name__):
     """Yields the base URLs by scheme, and the path of the authority's certificate."""
     with tempfile.TemporaryDirectory() as folder:
         authority, ca, pem = trustme.CA(), Path(folder, "ca.pem"), Path(folder, "server.pem")
         authority.cert_pem.write_to_path(ca)
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
-        command = [sys.executable, "-m", "benchmarks.server", pem]
+        command = [sys.executable, "-m", module, pem]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             try:
                 ports = process.stdout.readline().decode().split()
@@ -146,4 +126,4 @@ def running():
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(sys.argv[1]))
+    asyncio.run(serve(sys.argv[1], partial(answer_all, [token(n) for n in range(50_000)])))

@@ -1,0 +1,155 @@
+"""The soak's server. It misbehaves as each path asks, and notes what only a server can see."""
+
+import asyncio
+import collections
+import json
+import socket
+import struct
+import sys
+import time
+
+from ..server import SSE, chunk, requests, serve, sized
+from .script import GRACE, PING, STEADY_LIMIT, answer, tag
+
+TICK = 0.005
+FOR_EVER = 30.0
+PATIENCE = 2 * GRACE
+"""How long a connection that should be cut may stay open."""
+
+
+async def until(condition, seconds):
+    """It counts ticks, so that a pause of the whole machine uses up only one."""
+    for _ in range(round(seconds / TICK)):
+        if condition():
+            return True
+        await asyncio.sleep(TICK)
+    return condition()
+
+
+class Reply:
+    """The response to one attempt. Once the client has hung up, its steps do nothing."""
+
+    def __init__(self, work, name, reader, writer):
+        self.name, self.frames = name, answer(work, name)
+        self.has_head = self.has_ended = False
+        self.is_over = asyncio.Event()
+        self._reader, self._writer = reader, writer
+
+    def is_gone(self):
+        return self._reader.at_eof() or self._writer.is_closing()
+
+    def write(self, data):
+        if not self.is_gone():
+            self._writer.write(data)
+
+    def begin(self, head=SSE):
+        if not self.has_head:
+            self.has_head = True
+            self.write(head[:-2] + b"X-For: %b\r\n\r\n" % self.name.encode())
+
+    def send(self, *frames, end=False):
+        self.begin()
+        self.write(b"".join(map(chunk, frames)) + chunk(b"") * end)
+        self.has_ended = end
+
+    def go_on(self, count=None, *, end=False):
+        """Sends the answer's next frames, or all that are left."""
+        frames = self.frames[:count]
+        del self.frames[:count]
+        self.send(*frames, end=end)
+
+    def reset(self):
+        if not self.is_gone():
+            sock = self._writer.get_extra_info("socket")
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self._writer.transport.abort()
+
+
+class Provider:
+    """A work such as `echo-eof` names one of its methods, and the manner to pass to that."""
+
+    def __init__(self):
+        self.counts = collections.Counter()
+        self.late = []
+        """The steady streams in which this server itself fell behind."""
+        self.attempts = collections.Counter()
+        self.races = {}
+        self.at_work = 0
+
+    async def converse(self, reader, writer):
+        previous = ""
+        async for work, number in requests(reader):
+            if work == "report":
+                await until(lambda: not self.at_work, 2 * PATIENCE)
+                report = json.dumps({"counts": self.counts, "late": self.late}).encode()
+                writer.write(sized(b"application/json", len(report)) + report)
+                continue
+            self.counts["connections kept"] += previous.startswith("done")
+            self.counts["connections kept after late content"] += previous == "done-content"
+            reply = Reply(work, tag(number, self.attempts[number]), reader, writer)
+            self.attempts[number] += 1
+            self.at_work += 1
+            try:
+                family, _, manner = work.partition("-")
+                await getattr(self, family)(reply, number, manner)
+            finally:
+                self.at_work -= 1
+            if not reply.has_ended:
+                return
+            previous = work
+
+    async def echo(self, reply, number, manner):
+        if manner == "eof":
+            reply.begin(SSE.replace(b"Transfer-Encoding: chunked", b"Connection: close"))
+            for part in reply.frames:
+                reply.write(part)
+                await asyncio.sleep(0.002)
+        else:
+            reply.go_on(2)
+            await asyncio.sleep(0)
+            reply.go_on(end=True)
+
+    async def silent(self, reply, number, manner):
+        await until(reply.is_gone, FOR_EVER)
+
+    async def pings(self, reply, number, manner):
+        if manner == "once" and self.attempts[number] > 1:
+            reply.go_on(end=True)
+        else:
+            await self._repeat(reply, PING, FOR_EVER)
+
+    async def drip(self, reply, number, manner):
+        await self._repeat(reply, reply.frames[1], FOR_EVER)
+
+    async def _repeat(self, reply, part, seconds):
+        """True if the client hung up in time."""
+        for _ in range(round(seconds / 0.01)):
+            reply.send(part)
+            if await until(reply.is_gone, 0.01):
+                return True
+        return False
+
+    async def reset(self, reply, number, manner):
+        reply.go_on(2)
+        await asyncio.sleep(0.01)
+        reply.reset()
+
+    async def steady(self, reply, number, manner):
+        """A gap runs from before one write to after the next, so the client's was no longer.
+
+        Half the limit is left for the kernel to deliver a frame.
+        """
+        longest_gap, previous = 0.0, time.monotonic()
+        while reply.frames and not reply.is_gone():
+            before = time.monotonic()
+            # A stall after the answer's `finish_reason` would pass for its end.
+            reply.go_on(1) if len(reply.frames) > 2 else reply.go_on(end=True)
+            longest_gap, previous = max(longest_gap, time.monotonic() - previous), before
+            if reply.frames:
+                await asyncio.sleep(STEADY_LIMIT / 12)
+        if max(longest_gap, time.monotonic() - previous) > STEADY_LIMIT / 2:
+            self.late.append(number)
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(sys.argv[1], Provider().converse))
