@@ -69,6 +69,28 @@ FAULTS = [
         'chunk, Body.buffer = getattr(Body, "buffer", chunk), chunk; yield chunk\n',
     ),
     Fault(
+        "bytes of two attempts",
+        "a hedge that wins inherits what the first attempt held",
+        "_supervision/call.py",
+        "self._loser, self.attempt = self.attempt, self.hedge",
+        "self.hedge._held.extendleft(self.attempt._held or ()); "
+        "self._loser, self.attempt = self.attempt, self.hedge",
+    ),
+    Fault(
+        "losers left running",
+        "a hedge that loses is cut only when its call ends",
+        "_supervision/call.py",
+        "if effects and self.hedge:\n                self.hedge.stop(verdicts.DROPPED)",
+        "pass",
+    ),
+    Fault(
+        "no hedges won",
+        "no hedge is ever sent",
+        "_supervision/monitor.py",
+        "plan.launch()",
+        "pass",
+    ),
+    Fault(
         "changed canaries",
         "a socket is written to after its descriptor is released",
         "_network/guard.py",

@@ -21,12 +21,17 @@ from .. import server
 from .script import GRACE
 from .workload import FAULTS, Soak
 
-PROOFS = ("steady streams finished",)
+PROOFS = (
+    "steady streams finished",
+    "hedges won",
+)
 """A run without one of these has not tested what it is meant to."""
 FACTS = (
     "calls",
     "forks",
     *PROOFS,
+    "hedges lost",
+    "hedged calls interrupted",
 )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import json
+import random
 import socket
 import struct
 import sys
@@ -149,6 +150,62 @@ class Provider:
                 await asyncio.sleep(STEADY_LIMIT / 12)
         if max(longest_gap, time.monotonic() - previous) > STEADY_LIMIT / 2:
             self.late.append(number)
+
+    async def race(self, reply, number, manner):
+        """The first attempt to arrive plays both. In a full pool no hedge comes, so it gives up."""
+        if rivals := self.races.get(number):
+            rivals.append(reply)
+            await reply.is_over.wait()
+            return
+        if self.attempts[number] > 1:  # The other has been answered already.
+            await self._expect_cut([reply])
+            return
+        rng, rivals = random.Random(number), [reply]
+        self.races[number] = rivals
+        if rng.random() < 0.5:
+            reply.go_on(1)
+            reply.send(PING)
+        await until(lambda: len(rivals) > 1 or reply.is_gone(), 0.2)
+        del self.races[number]
+        try:
+            rng.shuffle(rivals)
+            await self._decide(rivals, manner, rng)
+        finally:
+            for rival in rivals:
+                rival.is_over.set()
+
+    async def _decide(self, rivals, manner, rng):
+        winner, *losers = rivals
+        if manner == "hung":
+            await self._expect_cut(rivals)
+            return
+        if manner == "tie":
+            for rival in rivals:
+                rival.go_on(end=True)
+            return
+        for loser in losers:
+            if manner == "level":
+                loser.go_on(2)
+            elif manner == "failure":
+                self._fail(loser, rng)
+        winner.go_on(2)
+        # The answer goes no further until one is cut, so a cut at the call's end is too late.
+        if losers and not await until(lambda: any(one.is_gone() for one in rivals), PATIENCE):
+            self.counts["losers left running"] += 1
+        for rival in rivals if manner == "level" else [winner]:
+            rival.go_on(end=True)
+
+    def _fail(self, reply, rng):
+        error = b'data: {"error": {"message": "%b"}}\n\n' % reply.name.encode()
+        if (way := rng.choice(("reset", "status", "frame"))) == "reset":
+            reply.reset()
+        else:
+            reply.begin(SSE.replace(b"200 OK", b"503 Busy") if way == "status" else SSE)
+            reply.send(error)
+
+    async def _expect_cut(self, replies):
+        is_cut = await until(lambda: all(reply.is_gone() for reply in replies), PATIENCE)
+        self.counts["losers left running"] += not is_cut
 
 
 if __name__ == "__main__":

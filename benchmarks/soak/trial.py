@@ -29,12 +29,24 @@ SCENARIOS = {
     ("drip", "close"): 4,
     ("pings", "cancel"): 3,
     ("steady", None): 3,
+    ("race-clear", None): 3,
+    ("race-failure", None): 3,
+    ("race-level", None): 3,  # Both attempts give their first output at the same instant.
+    ("race-tie", None): 4,  # Both finish at the same instant.
+    ("race-level", "close"): 1,
+    ("race-tie", "abort"): 2,
+    ("race-tie", "cancel"): 2,
+    ("race-hung", "abort"): 1,
+    ("race-hung", "cancel"): 1,
+    ("race-hung", "stall"): 1,
+    ("race-hung", "ceiling"): 1,
 }
 SETTINGS = {
     "stall": {"stall_timeout": LIMIT},
     "reconnect": {"first_progress_timeout": LIMIT, "reconnects": 1000},
     "ceiling": {"max_call_seconds": LIMIT},
     "steady": {"stall_timeout": STEADY_LIMIT, "first_progress_timeout": 60},
+    "race": {"hedge_after": 0.005, "hedge_budget": 1},
 }
 ERRORS = {
     "stall": StreamStalled,
@@ -90,6 +102,8 @@ class Trial:
         tags = set(TAG.findall(self.name.encode() + content))
         if any(int(number) != self.number for number, _ in tags):
             yield "bytes of another call"
+        elif len(tags) > 1:
+            yield "bytes of two attempts"
         elif not b"".join(frames).startswith(content):
             yield "wrong bytes"
         if ending := self._judge_ending(is_whole, took):

@@ -37,6 +37,7 @@ POOL_SIZES = (2, 6)
 CHILD_WORK = (
     ("echo", None),
     ("silent", "stall"),
+    ("race-tie", None),
 )
 FAULTS = (
     "outlived their limit",
@@ -44,6 +45,8 @@ FAULTS = (
     "wrong endings",
     "wrong bytes",
     "bytes of another call",
+    "bytes of two attempts",
+    "losers left running",
     "changed canaries",
     "failed children",
     "stray errors",
@@ -73,11 +76,18 @@ class Soak:
         if is_news:
             print(f"{name}: {example}", file=sys.stderr)
 
+    def on_event(self, event):
+        if event.type == "call_finished" and (call := event.call).hedged:
+            if call.state == "completed":
+                self.count("hedges won" if call.hedge_won else "hedges lost")
+            elif call.state in ("aborted", "closed"):
+                self.count("hedged calls interrupted")
+
     def client(self, library, size, prefix=""):
         transport = getattr(LIBRARIES[library], f"{prefix}LivenessTransport")(
             verify=self.context,
             trust_env=False,
-            on_event=lambda event: None,
+            on_event=self.on_event,
             limits=library.Limits(max_connections=size),
         )
         return getattr(library, f"{prefix}Client")(transport=transport, timeout=None)
