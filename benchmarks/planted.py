@@ -91,6 +91,27 @@ FAULTS = [
         "pass",
     ),
     Fault(
+        "connections kept after late content",
+        "content after the last frame is taken for harmless",
+        "_transport/leftover.py",
+        "self._meter.first_output is None and ",
+        "",
+    ),
+    Fault(
+        "kept connections left open",
+        "closing a transport spares the connections that wait aside",
+        "_network/pool.py",
+        "wires = list(self._wires)",
+        "wires = list(set(self._wires) - {one.wire for one in self._aside})",
+    ),
+    Fault(
+        "no connections kept",
+        "a close at the last frame cuts the connection",
+        "_transport/leftover.py",
+        "release(reuse=is_clean)",
+        "release(reuse=False)",
+    ),
+    Fault(
         "changed canaries",
         "a socket is written to after its descriptor is released",
         "_network/guard.py",

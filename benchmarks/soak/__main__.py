@@ -24,6 +24,7 @@ from .workload import FAULTS, Soak
 PROOFS = (
     "steady streams finished",
     "hedges won",
+    "connections kept",
 )
 """A run without one of these has not tested what it is meant to."""
 FACTS = (

@@ -10,7 +10,7 @@ import sys
 import time
 
 from ..server import SSE, chunk, requests, serve, sized
-from .script import GRACE, PING, STEADY_LIMIT, answer, tag
+from .script import GRACE, PING, STEADY_LIMIT, answer, frame, tag
 
 TICK = 0.005
 FOR_EVER = 30.0
@@ -206,6 +206,24 @@ class Provider:
     async def _expect_cut(self, replies):
         is_cut = await until(lambda: all(reply.is_gone() for reply in replies), PATIENCE)
         self.counts["losers left running"] += not is_cut
+
+    async def done(self, reply, number, manner):
+        """What follows `[DONE]`, at which the client closes the response."""
+        reply.go_on(end=manner == "now")
+        if manner == "now":
+            return
+        await asyncio.sleep(random.Random(number).random() ** 2 * 0.1)
+        if manner == "reset":
+            reply.reset()
+        elif manner == "never":
+            if number % 2:
+                is_cut = await self._repeat(reply, PING, PATIENCE)
+            else:
+                is_cut = await until(reply.is_gone, PATIENCE)
+            self.counts["kept connections left open"] += not is_cut
+        else:
+            late = {"content": [frame(reply.name, {"content": " late"})], "pings": [PING] * 2}
+            reply.send(*late.get(manner, ()), end=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, fin
 from .script import DONE, GRACE, LIMIT, PING, STEADY_LIMIT, answer
 
 # What the provider does, what we do to the call, and how often.
+# To "leave" is to close the transport straight after.
 SCENARIOS = {
     ("echo", None): 130,
     ("echo", "abort"): 12,
@@ -40,6 +41,17 @@ SCENARIOS = {
     ("race-hung", "cancel"): 1,
     ("race-hung", "stall"): 1,
     ("race-hung", "ceiling"): 1,
+    ("done-now", None): 10,
+    ("done-late", None): 8,
+    ("done-pings", None): 3,
+    ("done-content", None): 3,
+    ("done-never", None): 3,
+    ("done-reset", None): 3,
+    ("done-late", "abort"): 2,
+    ("done-late", "close"): 2,
+    ("done-late", "cancel"): 2,
+    ("done-late", "leave"): 1,
+    ("done-never", "leave"): 1,
 }
 SETTINGS = {
     "stall": {"stall_timeout": LIMIT},
@@ -69,6 +81,8 @@ class Trial:
         self.path = f"/{work}/{number}" + "/v1/chat/completions" * is_model_call
         self.delay = rng.random() ** 2 * (0.3 if self.family == "race" else 0.03)
         settings = {"max_call_seconds": 60} | SETTINGS.get(self.family, {})
+        if self.family == "done":
+            settings["drain_timeout"] = 60 if action == "leave" else rng.choice((LIMIT, 0.5))
         self.scope = httpx_liveness.scope(**settings | SETTINGS.get(action, {}))
         self.name, self.body, self.error, self.was_cancelled = "", b"", None, False
         self.started = time.monotonic()

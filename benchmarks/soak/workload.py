@@ -38,6 +38,8 @@ CHILD_WORK = (
     ("echo", None),
     ("silent", "stall"),
     ("race-tie", None),
+    ("done-late", None),
+    ("done-never", "leave"),
 )
 FAULTS = (
     "outlived their limit",
@@ -47,6 +49,8 @@ FAULTS = (
     "bytes of another call",
     "bytes of two attempts",
     "losers left running",
+    "connections kept after late content",
+    "kept connections left open",
     "changed canaries",
     "failed children",
     "stray errors",
@@ -152,10 +156,18 @@ class Soak:
 
     def work(self, library, clients, name):
         for trial, client in self.trials(name, clients, is_async=False):
+            if trial.action == "leave":
+                with self.client(library, 1) as own:
+                    self.call(own, trial)
+                continue
             self.call(client, trial)
 
     async def work_async(self, library, clients, name):
         for trial, client in self.trials(name, clients, is_async=True):
+            if trial.action == "leave":
+                async with self.client(library, 1, "Async") as own:
+                    await self.call_async(own, trial)
+                continue
             await self.call_async(client, trial)
 
     # A group of workers. When they are done, every slot of their pools must be free to take.
@@ -170,6 +182,7 @@ class Soak:
                 self.expecting_slots(library) as timeout,
                 contextlib.ExitStack() as held,
             ):
+                self.call(client, self.trial("done-never", "leave"))
                 for _ in range(size):
                     held.enter_context(self.stream(client, self.trial("drip"), timeout=timeout))
 
@@ -182,6 +195,7 @@ class Soak:
         for client, size in zip(clients, POOL_SIZES, strict=True):
             with self.expecting_slots(library) as timeout:
                 async with contextlib.aclosing(client), contextlib.AsyncExitStack() as held:
+                    await self.call_async(client, self.trial("done-never", "leave"))
                     for _ in range(size):
                         stream = self.stream(client, self.trial("drip"), timeout=timeout)
                         await held.enter_async_context(stream)
