@@ -19,6 +19,10 @@ def test_the_demo_shows_what_happened():
         ("ReadTimeout", "whole answer"),
         ("whole answer", "whole answer"),
     ]
+    first_story = output.split("\n\n")[2]
+    assert re.search(
+        r"call_hedged.*second attempt answered.*=> whole answer", first_story, re.DOTALL
+    )
     story = r"call_waiting.*probe_finished.*ProviderUnreachable.*call_reconnected.*whole answer"
     assert re.search(story, output, re.DOTALL)
 

@@ -35,6 +35,10 @@ _MORE_SETTINGS: dict[str, dict[str, Any]] = {
     "slow_start": {"first_progress_timeout": _CEILING},
 }
 _STORIES: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "A hedge rescues a hung call, and no limit has to end it": (
+        ["empty_deltas", "healthy"],
+        {"hedge_after": 0.5},
+    ),
     "A heartbeat says what a waiting call is doing": (
         ["comment_pings"],
         {"stall_timeout": 1.2, "heartbeat_interval": 0.5},
@@ -73,15 +77,25 @@ def _answer(body: str) -> str:
 def _story(behaviours: list[str], arguments: dict[str, Any]) -> list[str]:
     events: list[Event] = []
     result = _call(behaviours, LivenessTransport(on_event=events.append, **arguments), None)
-    lines = []
-    for event in events:
-        call = event.call
-        if event.type == "call_waiting":
-            times = f"idle {call.idle_seconds:.1f} s, last byte {call.silent_seconds:.1f} s ago"
-            lines.append(f"{call.elapsed_seconds:4.1f} s  {event.type}: {call.phase}, {times}")
-        elif event.type in ("probe_finished", "call_reconnected"):
-            lines.append(f"{call.elapsed_seconds:4.1f} s  {event.type}: {event.detail}")
+    lines = [
+        f"{event.call.elapsed_seconds:4.1f} s  {event.type}: {remark}"
+        for event in events
+        if (remark := _remark(event))
+    ]
     return [*lines, f"=> {result}"]
+
+
+def _remark(event: Event) -> str | None:
+    """None for an event that adds nothing to a story."""
+    call = event.call
+    if event.type == "call_waiting":
+        times = f"idle {call.idle_seconds:.1f} s, last byte {call.silent_seconds:.1f} s ago"
+        return f"{call.phase}, {times}"
+    if event.type == "call_hedged":
+        return "no output yet, so a second attempt joins the first"
+    if event.type == "call_finished" and call.hedge_won:
+        return "the second attempt answered, and the first was cut"
+    return event.detail if event.type in ("probe_finished", "call_reconnected") else None
 
 
 def run() -> int:
