@@ -8,9 +8,9 @@ import h2.config
 import h2.connection
 import pytest
 from support import programs
-from support.bodies import DONE
+from support.bodies import DONE, token
 from support.checks import ends_at
-from support.clients import eventually, in_thread
+from support.clients import CHAT, eventually, in_thread
 
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
 
@@ -67,6 +67,21 @@ def test_a_call_that_ends_early_stops_the_generation(how, client, url):
         assert isinstance(reader.exception(5), CallAborted)
     stream.close()
     assert has_gone(client, url, name)
+
+
+@pytest.mark.parametrize("hang", ["/silent", "/pings"])
+def test_a_hedge_takes_another_connection_and_the_server_sees_the_loser_go(hang, client, url):
+    name = f"once{uuid.uuid4().hex}"
+    kept = int(client.fetch(url).headers["x-port"])
+    settings = {"liveness": {"hedge_after": 0.2, "hedge_budget": 1}}
+    response = client.fetch(f"{url}{hang}{CHAT}?{name}", extensions=settings)
+    assert (response.http_version, response.body) == ("HTTP/2", token() * 3 + DONE)
+    assert client.transport.status().hedge_won
+    after = client.fetch(url + "/ports")
+    loser, winner = json.loads(after.body)[name]
+    assert kept == loser != winner
+    assert int(response.headers["x-port"]) == int(after.headers["x-port"]) == winner
+    assert has_gone(client, url, f"{name} on {loser}")
 
 
 @pytest.mark.parametrize("size", [10, 1_000_000], ids=["awaiting headers", "window shut"])

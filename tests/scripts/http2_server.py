@@ -1,4 +1,8 @@
-"""An ASGI application under hypercorn. `/gone` lists the calls whose client has left."""
+"""An ASGI application under hypercorn. `/gone` lists the calls whose client has left.
+
+A query that starts with `once` marks a call that only its first attempt finds hung. `/ports` lists
+the client's port for each attempt, by query.
+"""
 
 import asyncio
 import json
@@ -8,7 +12,7 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 from support.bodies import DONE, PING, token
 
-gone = []
+gone, ports = [], {}
 
 
 async def respond(path, size, port, send):
@@ -19,10 +23,11 @@ async def respond(path, size, port, send):
         await asyncio.sleep(30)
     headers = [(b"content-type", b"text/event-stream"), (b"x-port", b"%d" % port)]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    for _ in range({"/pings": 600, "/drip": 600, "/slow": 30}.get(path, 0)):
+    for _ in range({"/pings": 600, "/drip": 600, "/slow": 30, "/short": 3}.get(path, 0)):
         await part(PING if path == "/pings" else token())
         await asyncio.sleep(0.05)
-    await part({"/gone": json.dumps(gone).encode(), "/size": b"%d" % size}.get(path, DONE), False)
+    facts = {"/gone": gone, "/ports": ports, "/size": size}
+    await part(json.dumps(facts[path]).encode() if path in facts else DONE, False)
 
 
 async def application(scope, receive, send):
@@ -32,10 +37,15 @@ async def application(scope, receive, send):
     while more:
         message = await receive()
         size, more = size + len(message.get("body", b"")), message.get("more_body")
-    task = asyncio.create_task(respond(scope["path"], size, scope["client"][1], send))
+    path = scope["path"].removesuffix("/v1/chat/completions")
+    query, port = scope["query_string"].decode(), scope["client"][1]
+    if query.startswith("once") and query in ports:
+        path = "/short"
+    ports.setdefault(query, []).append(port)
+    task = asyncio.create_task(respond(path, size, port, send))
     await receive()
     if task.cancel():
-        gone.append(scope["query_string"].decode())
+        gone.extend([query, f"{query} on {port}"])
 
 
 if __name__ == "__main__":
