@@ -1,14 +1,14 @@
-"""`python -m benchmarks [PART ...]` prints the tables of docs/benchmarks.md."""
+"""`python -m benchmarks [PART ...]` prints the cost tables of docs/benchmarks.md."""
 
 import argparse
 import os
 import platform
 from importlib.metadata import version
 
-from . import cpu, hostile, sdk, server, startup, waiting
+from . import cpu, hedging_cost, hostile, sdk, server, startup, waiting
 from .common import allow_many_files
 
-PARTS = ("sdk", "cpu", "waiting", "scale", "hostile", "import", "status")
+PARTS = ("sdk", "cpu", "hedging", "waiting", "scale", "hostile", "import", "status")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
@@ -26,6 +26,7 @@ with server.running() as (urls, ca):
     reports = {
         "sdk": lambda: sdk.report(urls, ca, options.work),
         "cpu": lambda: cpu.report(urls, ca, options.work),
+        "hedging": hedging_cost.report,
         "waiting": lambda: waiting.report(urls, ca),
         "scale": lambda: waiting.report_scale(urls, ca),
         "hostile": hostile.report,
