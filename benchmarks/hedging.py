@@ -37,17 +37,17 @@ OUTAGE = Weather(calls=200, rate=1, outages=((0, math.inf),))
 
 # A limit of 60 s spares all but 1 in 3,000 healthy attempts. 20 s is their 99th percentile, and
 # about what "auto" comes to. 10 s is their 95th, the textbook delay for a hedge.
-STOCK, PATIENT = "openai, `timeout=60`", "litellm, `stream_ttft_timeout=60`, two fallbacks"
+STOCK, RECONNECTS = "openai, `timeout=60`", "`first_output_timeout=60, reconnects=1`"
 AUTO = '**`hedge_after="auto"`**'
 RIVALS = {
     STOCK: partial(stock, timeout=60),
-    PATIENT: partial(litellm_router, timeout=60),
+    "litellm, `stream_ttft_timeout=60`, two fallbacks": partial(litellm_router, timeout=60),
     "litellm, `stream_ttft_timeout=20`, two fallbacks": partial(litellm_router, timeout=20),
-    "`first_output_timeout=60, reconnects=1`": partial(ours, first_output_timeout=60, reconnects=1),
+    RECONNECTS: partial(ours, first_output_timeout=60, reconnects=1),
     "**`hedge_after=10`**": partial(ours, hedge_after=10),
     AUTO: partial(ours, hedge_after="auto"),
 }
-DRAWN = {STOCK: "openai, timeout=60", PATIENT: "60 s limit, then fallbacks", AUTO: "hedging"}
+DRAWN = {STOCK: "openai, timeout=60", RECONNECTS: "60 s limit and a reconnect", AUTO: "hedging"}
 
 # name: (the SDK's retries, the transport's arguments). The first with as many retries is the base.
 IN_TROUBLE = {
@@ -127,8 +127,9 @@ def side_by_side(contenders, weather):
 def note_lag(results):
     lag = max(result.lag for result in results.values())
     print(f"\nEach client started 99% of its calls within {lag:.1f} s of their time.")
-    if lag > MOST_LAG:
-        print(f"The machine was too busy: set LIVENESS_BENCHMARK_SPEED below {SPEED:g}.")
+    if late := [name for name, result in results.items() if result.lag > MOST_LAG]:
+        print(f"The machine was too busy for these rows: {'; '.join(late)}.")
+        print(f"Set LIVENESS_BENCHMARK_SPEED below {SPEED:g}.")
 
 
 def report_random(weather, picture):
