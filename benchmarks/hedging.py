@@ -31,7 +31,7 @@ PICTURE = Path(__file__).parents[1] / "docs" / "hedging.svg"
 MOST_LAG = 3.0
 SHARES = {"p50": 0.5, "p99": 0.99, "p99.9": 0.999}
 
-RANDOM = Weather(calls=4000, rate=1.4, hang_share=0.02)
+RANDOM = Weather(calls=4000, rate=1, hang_share=0.02)
 BURSTS = Weather(calls=600, rate=2, outages=((60, 65), (120, 150)))
 OUTAGE = Weather(calls=200, rate=1, outages=((0, math.inf),))
 
