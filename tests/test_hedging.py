@@ -164,6 +164,16 @@ def test_if_both_stall_the_error_is_the_firsts(serve, connect):
     assert all(request.disconnected.wait(5) for request in handle.seen) and len(handle.seen) == 2
 
 
+@pytest.mark.parametrize("first", [OPENS_AND_HANGS, FAILURES["a drop in the body"]])
+def test_a_failure_behind_held_headers_comes_after_them(first, serve, connect):
+    client = connect(**HEDGE, stall_timeout=0.4)
+    stream = client.open(serve(in_turn(first, silent)).url + CHAT)
+    assert (stream.response.status_code, stream.next()) == (200, ROLE)
+    with pytest.raises((StreamStalled, client.lib.RemoteProtocolError)):
+        stream.rest()
+    stream.close()
+
+
 def test_a_reconnect_follows_two_stalls_and_is_not_hedged_again(serve, connect):
     handle = in_turn(OPENS_AND_HANGS, silent, plays(ROLE, 0.25, token("second"), DONE))
     client = connect(**HEDGE, stall_timeout=0.8, reconnects=1)

@@ -5,8 +5,9 @@ import re
 
 import pytest
 from support.bodies import in_turn
-from test_sdk_retries import MESSAGES, SDK
+from support.sdks import MESSAGES, SDK
 
+from httpx_liveness import StreamStalled, find_error
 from httpx_liveness.testing import ANSWER, _behaviours, _dialects
 
 HEDGE = {"hedge_after": 0.1, "hedge_budget": 1}
@@ -103,8 +104,9 @@ def test_a_hang_after_the_opening_is_rescued_without_a_retry(api, is_async, stre
 
 @each_api
 @each_mode
-def test_if_both_hang_behind_held_headers_the_sdk_retries(api, is_async, serve):
-    handle = in_turn(*[with_id("loser", hangs)] * 2, with_id("retry", _behaviours.healthy))
-    result, _ = ask(api, is_async, True, serve(handle).url, **HEDGE, stall_timeout=0.8)
-    assert (result.id, APIS[api][3](result)) == ("retry", ANSWER)
-    assert retry_counts(handle)[:3] == ["0", "0", "1"]
+def test_if_both_hang_behind_held_headers_the_sdk_sends_no_more(api, is_async, serve):
+    handle = in_turn(with_id("loser", hangs))
+    with pytest.raises(Exception, match="timed out") as caught:
+        ask(api, is_async, True, serve(handle).url, **HEDGE, stall_timeout=0.8)
+    assert isinstance(find_error(caught.value), StreamStalled)
+    assert retry_counts(handle) == ["0", "0"]

@@ -151,6 +151,11 @@ class Attempt:
             self.pause()
             yield chunk
 
+    def drop_held(self) -> list[bytes]:
+        """For an attempt that has failed."""
+        held, self._held = self._held, None
+        return list(held or ())
+
     def pause(self) -> None:
         """It is the caller's turn."""
         self.stopwatch.stop(_clock.awake())

@@ -47,9 +47,11 @@ class AsyncTransport(TransportBase[RequestT, ResponseT]):
         except GeneratorExit:
             supervisor.abandon(exchange.call)
             raise
-        except BaseException:  # Only the caller's own cancellation finds no verdict.
-            exchange.call.finish(verdicts.CLOSED)
+        except BaseException as error:
+            exchange.call.finish(verdicts.CLOSED)  # Only a cancellation has no verdict.
             await _clean_up(exchange.call.attempt)
+            if response := exchange.respond_and_fail(error):
+                return cast(ResponseT, response)
             raise
 
     async def aclose(self) -> None:
@@ -105,7 +107,7 @@ class _Sender:
                 await cast("Awaitable[object]", callers(step, info))
 
         response = await self._stock_send(exchange.outgoing(entrant, trace))
-        exchange.accept(entrant.attempt, response.status_code, response.headers.raw)
+        exchange.accept(entrant.attempt, response)
         stream = cast("httpx.AsyncByteStream", response.stream)
         return _Reply(response, stream, aiter(stream))
 

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from .._errors import make_error
 from .._network.loops import Loop
@@ -27,7 +27,7 @@ from .early_reads import WatchedStream
 from .heads import read_head
 from .leftover import Leftover
 from .library import library_of
-from .race import Entrant, Race, plan_race
+from .race import Entrant, FailedBody, Race, plan_race
 from .shared import Shared
 
 if TYPE_CHECKING:
@@ -42,9 +42,18 @@ class _CannotFollow(Exception):
     """The response to a reconnect cannot follow what the caller already has."""
 
 
+class _HeldBack(NamedTuple):
+    """The headers of a first attempt, until the caller has them."""
+
+    attempt: Attempt
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    extensions: Mapping[str, object]
+
+
 class Exchange:
     """The owner's side of a call. Any thread may call `close`, and a hedge's own thread or task
-    the methods that are given its attempt, which write nothing here.
+    the methods that are given its attempt, which then write nothing here.
 
     The response's body holds the last reference to it, so when it is collected, nobody can read
     or close the call any more.
@@ -62,6 +71,7 @@ class Exchange:
         if self._keeps_timeouts:
             self._timeouts = self._asked_timeouts.copy()
         self._first_failure: Verdict | Exception | None = None
+        self._held_back: _HeldBack | None = None
         self._reader: int | None = None
         self.resumed_with: bytes | None = None
         """The start of a reconnect's body, for as long as it must go through `without_bom`."""
@@ -105,10 +115,18 @@ class Exchange:
     # Receiving.
 
     def _watch(self, attempt: Attempt, response: httpcore.Response) -> None:
-        accept = partial(self.accept, attempt, response.status, response.headers, may_drain=False)
+        accept = partial(
+            self._take_head, attempt, response.status, response.headers, may_drain=False
+        )
         response.stream = WatchedStream(response.stream, attempt, accept)
 
-    def accept(
+    def accept(self, attempt: Attempt, response: httpx.Response) -> None:
+        status, headers = response.status_code, response.headers.raw
+        self._take_head(attempt, status, headers)
+        if attempt is self.call.attempt and not self.call.head:
+            self._held_back = _HeldBack(attempt, status, headers, response.extensions)
+
+    def _take_head(
         self,
         attempt: Attempt,
         status: int,
@@ -139,6 +157,7 @@ class Exchange:
     def respond(self, response: httpx.Response, body: object) -> httpx.Response:
         """The response for the caller, with a body of ours around the stock one."""
         call, attempt, status = self.call, self.call.attempt, response.status_code
+        self._held_back = None
         attempt.pause()
         call.respond()
         is_upgrade = status == 101 or (self._request.method == "CONNECT" and 200 <= status < 300)
@@ -149,6 +168,25 @@ class Exchange:
         response = self.library.response(response, self._shared.library, body)
         response.extensions = Extensions(response.extensions, call)
         return response
+
+    def respond_and_fail(self, error: BaseException) -> httpx.Response | None:
+        """If only a race kept the headers from the caller, it gets them, and the error after them.
+
+        SDKs retry what fails before the headers, which would multiply the requests in an outage.
+        """
+        held, verdict = self._held_back, self.call.verdict
+        if not (held and held.attempt is self.call.attempt and verdict):
+            return None
+        if verdict.outcome == "aborted" or not isinstance(error, self.library.RequestError):
+            return None
+        body = self.library.stream_class(FailedBody)(held.attempt.drop_held(), error)
+        response = self._shared.library.Response(
+            held.status,
+            headers=held.headers,
+            stream=self._shared.library.ByteStream(b""),
+            extensions=held.extensions,
+        )
+        return self.respond(response, body)
 
     def start_reading(self) -> None:
         self._reader = threading.get_ident()

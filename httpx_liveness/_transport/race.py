@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
@@ -106,6 +106,22 @@ class Race:
         self._call.end_attempt(hedge, verdicts.DROPPED)
         hedge.lease.release(reset=True)  # The call may never have heard of it.
         return False
+
+
+class FailedBody:
+    """What was held back of an attempt that then failed, and its error."""
+
+    def __init__(self, chunks: list[bytes], error: Exception) -> None:
+        self._chunks = chunks
+        self._error = error
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._chunks
+        raise self._error
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk
 
 
 def hold(attempt: Attempt, chunk: bytes | None) -> None:

@@ -41,8 +41,10 @@ class SyncTransport(TransportBase[RequestT, ResponseT]):
             reply = sender.send()
             body = exchange.library.stream_class(Body)(sender, reply)
             return cast(ResponseT, exchange.respond(reply.response, body))
-        except BaseException:  # Only the caller's own interrupt finds the call without a verdict.
-            exchange.call.finish(verdicts.CLOSED)
+        except BaseException as error:
+            exchange.call.finish(verdicts.CLOSED)  # Only the caller's own interrupt has no verdict.
+            if response := exchange.respond_and_fail(error):
+                return cast(ResponseT, response)
             raise
 
     def close(self) -> None:
@@ -88,7 +90,7 @@ class _Sender:
             return callers and callers(step, info)
 
         response = self._stock_send(exchange.outgoing(entrant, trace))
-        exchange.accept(entrant.attempt, response.status_code, response.headers.raw)
+        exchange.accept(entrant.attempt, response)
         stream = cast("httpx.SyncByteStream", response.stream)
         return _Reply(response, stream, iter(stream))
 
