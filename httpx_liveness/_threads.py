@@ -14,6 +14,7 @@ uses what is here, by three rules:
 from __future__ import annotations
 
 import _thread
+import contextlib
 import logging
 import threading
 import time
@@ -88,6 +89,10 @@ class Mailbox(Generic[Item]):
             # No wait of a greenlet's can be ended safely from everywhere, so it looks instead.
             green = _green.runtime()
             try:
+                # On older Pythons a short wait can last for ever, unless a try that does not
+                # wait has come first: it may run out while it clears the last item's signal.
+                with contextlib.suppress(Empty):
+                    return queue.get_nowait()
                 return queue.get(timeout=0 if green else min(left, patience()))
             except Empty:
                 if (left := deadline - _clock.awake()) <= 0:

@@ -6,7 +6,7 @@ from math import inf
 
 import httpx
 import pytest
-from support.clients import eventually
+from support.clients import eventually, in_thread
 from support.core import make_attempt, make_call
 from support.interleaving import every_point
 
@@ -259,3 +259,13 @@ def test_nothing_of_a_call_is_delivered_after_its_end():
         dispatcher.put(None, Event(kind, 0.0, status))
     eventually(lambda: not dispatcher._thread.is_running)
     assert delivered == ["call_started", "call_finished"] and not dispatcher._open_calls
+
+
+def test_a_wait_that_runs_out_as_it_begins_does_not_last_for_ever():
+    def wait_briefly():
+        mailbox = _threads.Mailbox()
+        for _ in range(20_000):
+            mailbox.put(True)
+            assert (mailbox.get(), mailbox.get(1e-9)) == (True, None)
+
+    in_thread(wait_briefly).result(30)

@@ -142,6 +142,8 @@ def test_a_loop_that_is_closed_in_mid_call_keeps_no_slot(behaviour, provide):
     assert asyncio.run(client.get(provider.url)).status_code == 200
     assert provider.requests[0].disconnected.wait(5) and not task.done()
     assert transport.calls() == []
+    del task, loop
+    gc.collect()  # httpcore's clean-up fails without its loop, which should be reported here.
 
 
 @posix_only

@@ -233,7 +233,7 @@ class Pool(StandIn):
             if reuse and connection.core.is_available():
                 self._idle[connection] = _clock.awake()
                 return
-        connection.discard()
+        connection.discard(reset=True)  # A server that is still writing would not notice less.
 
     # Connections.
 
