@@ -110,7 +110,10 @@ def test_a_late_errors_body_gets_the_whole_drain(serve, make_client):
         peer.pause(1.0)
         plays(0.2, b"{}", content_type="application/json", status=500)(peer)
 
-    assert make_client(drain_timeout=0.9).fetch(serve(handle).url).body == b"{}"
+    assert (
+        make_client(drain_timeout=0.9, heartbeat_interval=0.05).fetch(serve(handle).url).body
+        == b"{}"
+    )
 
 
 # Truncation.

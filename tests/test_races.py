@@ -203,23 +203,24 @@ def by_hand(monkeypatch):
 
 
 def test_work_that_comes_while_the_thread_leaves_is_done(by_hand):
-    def make():
-        work = []
-        thread = _threads.OnDemandThread("", lambda: bool(work and work.pop()), lambda: bool(work))
-        thread.ensure()
-        return thread, work
+    work, done = [], []
 
-    def add_work(pair):
-        pair[1].append("job")
-        pair[0].ensure()
+    def turn():
+        done.extend(work)
+        work.clear()
+        if not done:  # It has found nothing, and is about to leave.
+            work.append("job")
+            thread.ensure()
+        return False
 
-    for _, work in race(make, lambda _: by_hand.pop()(), add_work):
-        while by_hand:
-            by_hand.pop()()
-        assert not work
+    thread = _threads.OnDemandThread("", turn, lambda: bool(work))
+    thread.ensure()
+    while by_hand:
+        by_hand.pop()()
+    assert done == ["job"]
 
 
-def test_two_threads_never_hold_one_post(by_hand):
+def test_a_thread_too_many_leaves_at_once(by_hand):
     turns = []
 
     def turn():
@@ -229,10 +230,10 @@ def test_two_threads_never_hold_one_post(by_hand):
             spare.join()
 
     thread = _threads.OnDemandThread("", turn, lambda: False)
-    for _ in race(lambda: None, lambda _: thread.ensure(), lambda _: thread.ensure()):
-        turns.clear()
-        by_hand.pop()()
-        assert turns == [threading.get_ident()]
+    thread.ensure()
+    by_hand *= 2  # As when two callers have each found none running.
+    by_hand.pop()()
+    assert turns == [threading.get_ident()] and not by_hand
 
 
 def test_a_look_that_is_asked_for_during_a_scan_is_not_missed(by_hand):

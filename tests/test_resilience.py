@@ -137,7 +137,8 @@ def test_a_loop_that_is_closed_in_mid_call_keeps_no_slot(behaviour, provide):
     transport = AsyncLivenessTransport(verify=False, limits=httpx.Limits(max_connections=1))
     client = httpx.AsyncClient(transport=transport)
     task = loop.create_task(client.get(provider.url))
-    eventually(lambda: loop.run_until_complete(asyncio.sleep(0.05)) or provider.requests)
+    loop.run_until_complete(asyncio.to_thread(eventually, lambda: provider.requests))
+    loop.run_until_complete(asyncio.sleep(0.05))
     loop.close()
     assert asyncio.run(client.get(provider.url)).status_code == 200
     assert provider.requests[0].disconnected.wait(5) and not task.done()
