@@ -124,6 +124,7 @@ if __name__ == "__main__":
     assert result.stdout.split() == ["StreamStalled"] * 2
 
 
+@pytest.mark.skipif("WINEPREFIX" in os.environ, reason="Wine lacks CopyFile2, which venv needs")
 def test_a_python_that_lacks_the_package_is_guarded(provide, tmp_path):
     """It gets to see any packages only after it has started."""
     venv.create(tmp_path / "other")
