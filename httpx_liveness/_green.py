@@ -50,6 +50,8 @@ class Runtime(ABC):
 
 
 class _Gevent(Runtime):
+    """After `gevent.monkey.patch_all()`."""
+
     name = "gevent"
 
     def _has_green_threads(self) -> bool:
@@ -66,6 +68,8 @@ class _Gevent(Runtime):
 
 
 class _Eventlet(Runtime):
+    """After `eventlet.monkey_patch()`."""
+
     name = "eventlet"
 
     def _has_green_threads(self) -> bool:

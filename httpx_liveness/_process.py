@@ -9,6 +9,8 @@ from typing import Protocol
 
 
 class Inheritable(Protocol):
+    """State that a forked child must not share with its parent."""
+
     def after_fork(self) -> None:
         """Drop the parent's state. Any lock may be held by a thread that no longer exists."""
 

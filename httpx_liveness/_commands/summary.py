@@ -16,6 +16,8 @@ _COLUMNS = ("active", "waiting", "unsupervised", "ended", "failed", "hedges_sent
 
 
 class Summary:
+    """What `status --summary` counts."""
+
     def __init__(self, last_lines: Iterable[Entry], now: float) -> None:
         self._outcomes: Counter[str] = Counter()
         self._rows: dict[Name, Counter[str]] = {}

@@ -18,6 +18,8 @@ _OUTCOMES = frozenset(get_args(Outcome))
 
 
 class Name(NamedTuple):
+    """What calls are grouped by."""
+
     origin: str | None
     model: str | None
 
@@ -79,6 +81,8 @@ class Group:
 
 
 class Tally:
+    """The figures of one group's calls."""
+
     EVENTS = ("call_finished", "limit_exceeded")
     """What `add` takes, in the order in which they were written."""
 

@@ -22,6 +22,8 @@ _UNKNOWN_STREAM_DELAY = 60.0
 
 
 class PaceKey(NamedTuple):
+    """The calls that are expected to take about as long as each other."""
+
     origin: str
     model: str
     streamed: bool

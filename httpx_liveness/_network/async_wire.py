@@ -12,13 +12,14 @@ import contextlib
 import math
 import socket
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any, Protocol
 
 from .. import _clock
 from .keepalive import SocketOptions
-from .loops import Loop
+from .loops import Loop, Work
 from .wire import Wire
 
 disowned: list[object] = []
@@ -35,6 +36,8 @@ class SocketLike(Protocol):
 
 
 class _Borrowed(socket.SocketType):  # Not `socket.socket`, which test suites replace.
+    """A socket on a descriptor that is somebody else's."""
+
     def __del__(self) -> None:
         """In place of closing the descriptor, if an interrupt has come before `detach`."""
 
@@ -52,7 +55,7 @@ def borrowed(sock: SocketLike) -> Iterator[Any]:
 class AsyncWire(Wire):
     """A wire on an event loop. Other threads may use only the methods that `Wire` declares."""
 
-    def __init__(self, httpcore: Any, options: SocketOptions, loop: Loop) -> None:
+    def __init__(self, httpcore: ModuleType, options: SocketOptions, loop: Loop) -> None:
         super().__init__(httpcore, options)
         self.loop = loop
         self._reset = False
@@ -69,7 +72,7 @@ class AsyncWire(Wire):
     def is_stranded(self) -> bool:
         return self.loop.is_closed
 
-    def spawn_reader(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def spawn_reader(self, work: Work) -> None:
         """Have a task read what no call is waiting for. `end_reads_at` bounds it."""
         self.loop.spawn(work)
 
@@ -108,7 +111,9 @@ class AsyncWire(Wire):
         await self.loop.wait(self.loop.event(), seconds)
 
 
-def new_async_wire(httpcore: Any, options: SocketOptions, backend: Any, loop: Loop) -> AsyncWire:
+def new_async_wire(
+    httpcore: ModuleType, options: SocketOptions, backend: Any, loop: Loop
+) -> AsyncWire:
     """`backend` is httpcore's own, which only trio's wire uses."""
     # Imported late, since a sync program should not pay for importing asyncio.
     if loop.library == "asyncio":

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable
+from types import ModuleType
 
 import anyio
 
@@ -13,7 +13,7 @@ from . import asyncio_connect
 from .async_wire import AsyncWire
 from .asyncio_socket import AsyncioSocket
 from .keepalive import SocketOptions, TCPInfo
-from .loops import Loop, running_loop
+from .loops import Loop, Work, running_loop
 from .tls import Channel, TLSChannel
 
 _WRITES_A_TURN = 2  # A request's head and body. An upload must let the loop's other tasks run.
@@ -27,7 +27,7 @@ class AsyncioWire(AsyncWire):
     _channel: Channel
     _socket: AsyncioSocket | None = None
 
-    def __init__(self, httpcore: Any, options: SocketOptions, loop: Loop) -> None:
+    def __init__(self, httpcore: ModuleType, options: SocketOptions, loop: Loop) -> None:
         super().__init__(httpcore, options, loop)
         self._now = asyncio.get_running_loop().time
         self._ssl_object: ssl.SSLObject | None = None
@@ -60,7 +60,7 @@ class AsyncioWire(AsyncWire):
     def tcp_info(self) -> TCPInfo | None:
         return self._socket.tcp_info() if self._socket else None
 
-    def spawn_reader(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def spawn_reader(self, work: Work) -> None:
         """Only once there is news. A program that stops its loop must find no task pending."""
 
         def spawn() -> None:
@@ -232,7 +232,7 @@ class AsyncioWire(AsyncWire):
             sock.abort()
             await asyncio.sleep(0)
 
-    def get_extra_info(self, info: str) -> Any:
+    def get_extra_info(self, info: str) -> object:
         assert self._socket is not None
         match info:
             case "is_readable":

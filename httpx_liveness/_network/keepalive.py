@@ -98,6 +98,8 @@ def peer_given_up(error: BaseException, *, writing: bool = False) -> bool:
 
 
 class TCPInfo(NamedTuple):
+    """What the kernel knows of a connection. Times are seconds."""
+
     closed: bool
     unanswered: bool
     """The kernel is repeating itself. A live peer with a full window still answers."""

@@ -8,14 +8,31 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from types import TracebackType
-from typing import Any
+from contextlib import AbstractAsyncContextManager
+from types import ModuleType, TracebackType
+from typing import Protocol, cast
 
 import sniffio
 
 from .._threads import log_error
 
 _A_DAY = 86400
+
+Work = Callable[[], Coroutine[object, object, None]]
+
+
+class Event(Protocol):
+    """Either library's."""
+
+    def set(self) -> None: ...
+
+    async def wait(self) -> object: ...
+
+
+class Cancellable(Protocol):
+    """What a cancel scope gives its `async with`."""
+
+    def cancel(self) -> None: ...
 
 
 class Loop(ABC):
@@ -46,25 +63,27 @@ class Loop(ABC):
         """From any thread. Whether the loop has gone, so that nothing will run on it again."""
 
     @abstractmethod
-    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def spawn(self, work: Work) -> None:
         """On the loop. The task gets a copy of the current context."""
 
     @abstractmethod
     def current_task(self) -> object: ...
 
     @abstractmethod
-    def cancel_scope(self) -> Any:
-        """An async context manager with a `cancel()` whose cancellation alone it absorbs."""
+    def cancel_scope(self) -> AbstractAsyncContextManager[Cancellable, bool]:
+        """It absorbs its own cancellation, and no other."""
 
     @abstractmethod
-    def event(self) -> Any: ...
+    def event(self) -> Event: ...
 
     @abstractmethod
-    async def wait(self, event: Any, timeout: float | None) -> None:
+    async def wait(self, event: Event, timeout: float | None) -> None:
         """Until the event is set or the time is up."""
 
 
 class _Asyncio(Loop):
+    """asyncio, and uvloop."""
+
     library = "asyncio"
     turns_to_deliver = 4
 
@@ -80,7 +99,7 @@ class _Asyncio(Loop):
     def is_closed(self) -> bool:
         return bool(self._loop.is_closed())
 
-    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def spawn(self, work: Work) -> None:
         task = self._loop.create_task(work())
         # A loop holds its tasks only weakly. A timer holds this one, but not past the loop's end.
         holder = self._loop.call_later(_A_DAY, id, task)
@@ -92,10 +111,10 @@ class _Asyncio(Loop):
     def cancel_scope(self) -> _AsyncioCancelScope:
         return _AsyncioCancelScope(self._asyncio)
 
-    def event(self) -> Any:
-        return self._asyncio.Event()
+    def event(self) -> Event:
+        return cast(Event, self._asyncio.Event())
 
-    async def wait(self, event: Any, timeout: float | None) -> None:
+    async def wait(self, event: Event, timeout: float | None) -> None:
         timer = None if timeout is None else self._loop.call_later(timeout, event.set)
         try:
             await event.wait()
@@ -105,9 +124,11 @@ class _Asyncio(Loop):
 
 
 class _AsyncioCancelScope:
+    """Cancels its task, and tells that from the caller's cancellation. For the loop's thread."""
+
     _MESSAGE = "cancelled by httpx_liveness"
 
-    def __init__(self, asyncio: Any) -> None:
+    def __init__(self, asyncio: ModuleType) -> None:
         self._asyncio = asyncio
         self._task = task = asyncio.current_task()
         self._cancel_called = False
@@ -146,17 +167,21 @@ class _AsyncioCancelScope:
 
 
 class _TrioCancelScope:
-    def __init__(self, scope: Any) -> None:
-        self._scope = scope
+    """trio's own, as an async context manager."""
 
-    async def __aenter__(self) -> Any:
-        return self._scope.__enter__()
+    def __init__(self, trio: ModuleType) -> None:
+        self._scope = trio.CancelScope()
 
-    async def __aexit__(self, *exc_info: object) -> Any:
-        return self._scope.__exit__(*exc_info)
+    async def __aenter__(self) -> Cancellable:
+        return cast(Cancellable, self._scope.__enter__())
+
+    async def __aexit__(self, *exc_info: object) -> bool:
+        return bool(self._scope.__exit__(*exc_info))
 
 
 class _Trio(Loop):
+    """One `trio.run`."""
+
     library = "trio"
     turns_to_deliver = 8
 
@@ -173,7 +198,7 @@ class _Trio(Loop):
     def is_closed(self) -> bool:
         return not self._root_task.child_nurseries  # Every other task lives in one of them.
 
-    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def spawn(self, work: Work) -> None:
         async def guarded() -> None:
             try:
                 await work()
@@ -190,13 +215,13 @@ class _Trio(Loop):
     def current_task(self) -> object:
         return self._trio.lowlevel.current_task()
 
-    def cancel_scope(self) -> Any:
-        return _TrioCancelScope(self._trio.CancelScope())
+    def cancel_scope(self) -> _TrioCancelScope:
+        return _TrioCancelScope(self._trio)
 
-    def event(self) -> Any:
-        return self._trio.Event()
+    def event(self) -> Event:
+        return cast(Event, self._trio.Event())
 
-    async def wait(self, event: Any, timeout: float | None) -> None:
+    async def wait(self, event: Event, timeout: float | None) -> None:
         with self._trio.move_on_after(math.inf if timeout is None else timeout):
             await event.wait()
 

@@ -126,6 +126,8 @@ class Aside(NamedTuple):
 
 
 class Ticket(NamedTuple):
+    """What the pool needs to know of an attempt."""
+
     lease: Lease
     observer: Observer
     trace: object = None

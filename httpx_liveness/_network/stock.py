@@ -26,6 +26,8 @@ _SKIPPED_METHODS = frozenset(
 
 
 class URLPattern(Protocol):
+    """httpx's matcher for the keys of `mounts=`."""
+
     def matches(self, url: httpx.URL, /) -> bool: ...
 
 
@@ -176,7 +178,7 @@ class Route:
         self.pool: Core = _require(transport, "_pool")
         self.backend = _require(self.pool, "_network_backend")
         _require(self.pool, "create_connection")
-        self.httpcore: Any = sys.modules[_package(self.pool)]
+        self.httpcore = sys.modules[_package(self.pool)]
 
     def connection(self, origin: httpcore.Origin, backend: object) -> Core:
         """An httpcore connection, not yet open, that does all its I/O through `backend`."""

@@ -8,7 +8,7 @@ import os
 import socket
 import ssl
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 from .. import _clock
 from .._threads import Mailbox
@@ -25,7 +25,7 @@ class SyncWire(Wire):
 
     _channel: Channel
 
-    def __init__(self, httpcore: Any, options: SocketOptions) -> None:
+    def __init__(self, httpcore: ModuleType, options: SocketOptions) -> None:
         super().__init__(httpcore, options)
         self._socket: GuardedSocket | None = None
         self._ssl_object: ssl.SSLObject | socket.socket | None = None

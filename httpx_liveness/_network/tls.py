@@ -22,6 +22,8 @@ _STOCK_MODULES = frozenset({"ssl", "gevent.ssl", "eventlet.green.ssl"})
 
 
 class Channel(Protocol):
+    """What TLS runs on: a socket, or more TLS."""
+
     def recv(self, size: int, timeout: float | None) -> bytes: ...
 
     def send(self, data: bytes | memoryview, timeout: float | None) -> None: ...

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import ssl
+from types import ModuleType
 from typing import Any
 
 from .._threads import Lock
@@ -17,7 +18,9 @@ from .loops import Loop, running_loop
 class TrioWire(AsyncWire):
     """`_lock` covers every shutdown, and the two flags that say when one is safe."""
 
-    def __init__(self, httpcore: Any, options: SocketOptions, backend: Any, loop: Loop) -> None:
+    def __init__(
+        self, httpcore: ModuleType, options: SocketOptions, backend: Any, loop: Loop
+    ) -> None:
         super().__init__(httpcore, options, loop)
         self._backend = backend
         self._stream: Any = None
@@ -149,5 +152,5 @@ class TrioWire(AsyncWire):
                 self._shut_down()
         await self._stream.aclose()
 
-    def get_extra_info(self, info: str) -> Any:
+    def get_extra_info(self, info: str) -> object:
         return self._stream.get_extra_info(info)

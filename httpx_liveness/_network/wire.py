@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from types import ModuleType
+from typing import Protocol
 
 from .. import _clock
 from .._threads import Lock
@@ -40,7 +41,7 @@ class Wire(ABC):
     `cut`, `disown`, `starved_at` and `tcp_info` are for any thread.
     """
 
-    def __init__(self, httpcore: Any, options: SocketOptions) -> None:
+    def __init__(self, httpcore: ModuleType, options: SocketOptions) -> None:
         self.options = options
         self.observer: Observer | None = None
         self.is_http2 = False

@@ -26,6 +26,8 @@ def _installed(*names: str) -> Any:
 
 
 class _Zlib:
+    """gzip and deflate."""
+
     def __init__(self) -> None:
         self._state: Any = None
         self._start = b""
@@ -51,6 +53,8 @@ class _Zlib:
 
 
 class _Brotli:
+    """br, by either of its two packages."""
+
     def __init__(self, module: Any) -> None:
         self._state = module.Decompressor()
 
@@ -61,6 +65,8 @@ class _Brotli:
 
 
 class _Zstd:
+    """zstd, by the standard library's module or its backport."""
+
     def __init__(self, module: Any) -> None:
         self._new = module.ZstdDecompressor
         self._state = self._new()

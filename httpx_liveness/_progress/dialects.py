@@ -48,6 +48,8 @@ class Part(enum.Enum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dialect:
+    """One row of the table."""
+
     name: str
     paths: tuple[str, ...]
     """How the path of a POST ends, in lower case."""

@@ -44,6 +44,8 @@ def _headers(text: bytes) -> dict[bytes, bytes]:
 
 
 class EventStream(Framer):
+    """Bedrock's binary frames."""
+
     separator = b""
 
     def __init__(self) -> None:

@@ -24,6 +24,8 @@ _NAME_LIMIT = 256
 
 
 class Framer(ABC):
+    """One body's cutting into frames. It belongs to one judge."""
+
     separator: bytes
     """What lay between two of the frames that `take` returns."""
     grew_at: int | None = None
@@ -112,6 +114,8 @@ class _Separated(Framer):
 
 
 class Lines(_Separated):
+    """NDJSON: a frame a line."""
+
     separator = b"\n"
 
     def _hold(self, text: bytes) -> None:
@@ -133,6 +137,8 @@ class Lines(_Separated):
 
 
 class ServerSentEvents(_Separated):
+    """SSE, with any of its three line ends."""
+
     separator = b"\n\n"
 
     def __init__(self) -> None:

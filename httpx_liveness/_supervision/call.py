@@ -29,6 +29,8 @@ class Listener(Protocol):
 
 
 class Ending(NamedTuple):
+    """A verdict, and when it came."""
+
     verdict: Verdict
     stamp: Stamp
     at_with_sleep: float

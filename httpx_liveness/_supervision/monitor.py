@@ -28,6 +28,8 @@ class Total(NamedTuple):
 
 
 class _HedgePlan(NamedTuple):
+    """When to start a hedge, and how."""
+
     delay: float
     launch: Callable[[], object]
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class ProbeResult(NamedTuple):
+    """What a probe found."""
+
     answered: bool | None
     """None if the fault was on our side, so that the probe says nothing of the provider."""
     detail: str

@@ -38,6 +38,8 @@ class _Owner(weakref.ref[object]):
 
 
 class Listing(NamedTuple):
+    """A call's entry in the supervisor's list."""
+
     monitor: Monitor
     groups: tuple[object, ...]
     """The transport and the scopes through which the call can be found."""

@@ -9,6 +9,8 @@ from .._text import printable, seconds
 
 
 class Verdict(NamedTuple):
+    """Why a call or an attempt is over, and what follows from that."""
+
     outcome: Outcome
     message: str | None = None
     """Set if the end is not the one that the call's owner expects."""

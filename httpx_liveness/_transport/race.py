@@ -36,6 +36,8 @@ logger = logging.getLogger("httpx_liveness")
 
 
 class Entrant(NamedTuple):
+    """An attempt, and the request that it sends."""
+
     attempt: Attempt
     request: httpx.Request
 

@@ -19,6 +19,8 @@ _LOOP_BURST = 100  # So that a loop passes the default `repeat_limit` within thr
 
 @dataclass
 class Reply:
+    """What a behaviour needs in order to answer one request."""
+
     peer: Peer
     dialect: Dialect
     streams: bool

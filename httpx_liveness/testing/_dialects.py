@@ -15,6 +15,8 @@ _DONE = b"data: [DONE]\n\n"
 
 
 class Dialect(ABC):
+    """Writes one answer's frames, on its connection's thread."""
+
     content_type = "text/event-stream"
     comment = b": keep-alive\n\n"
     ping = b'event: ping\ndata: {"type": "ping"}\n\n'

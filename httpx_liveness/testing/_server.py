@@ -24,6 +24,8 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 @dataclass
 class SeenRequest:
+    """A request, as the server received it."""
+
     method: str
     target: str
     """The path and the query."""
