@@ -12,7 +12,7 @@ import httpx
 import pytest
 import trio
 from support.bodies import DONE, PING, SSE, data, in_turn, plays, sends, silent, token
-from support.clients import CHAT, STREAM, eventually, in_thread
+from support.clients import CHAT, STREAM, eventually, in_thread, require_trio
 
 from httpx_liveness import AsyncLivenessTransport
 from httpx_liveness._hedging import policy
@@ -42,6 +42,7 @@ def test_a_closed_loop_is_not_kept_by_a_task_of_ours(task, serve):
     handle = in_turn(plays(ANSWER, 0.2) if task == "leftover" else silent)
     url, loop = serve(handle).url + CHAT, asyncio.new_event_loop()
     loop.run_until_complete(close_at_the_last_frame() if task == "leftover" else leave_in_a_race())
+    loop.run_until_complete(asyncio.sleep(0.01))  # For httpx's generators, which were dropped.
     loop.close()
     reference = weakref.ref(loop)
     del loop
@@ -148,6 +149,8 @@ def test_an_interrupt_in_the_hedges_task_loses_no_slot(serve, monkeypatch):
 
 
 def test_nothing_that_hedge_raises_crashes_trio(serve):
+    require_trio()
+
     class Stop(BaseException):
         pass
 
