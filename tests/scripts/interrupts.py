@@ -5,8 +5,10 @@ The pool has no slot to spare.
 
 import collections
 import contextlib
+import contextvars
 import gc
 import logging
+import socket
 import sys
 
 import httpx
@@ -22,6 +24,8 @@ supervisor = supervision.supervisor
 supervision._SCAN_INTERVAL, supervision._LINGER = 0.01, 0.0
 logging.disable()
 sys.unraisablehook = lambda _: None  # Where an interrupt lands in a finalizer.
+look_up = socket.getaddrinfo  # Windows takes its time to refuse `localhost` on IPv6.
+socket.getaddrinfo = lambda host, *rest: look_up("127.0.0.1", *rest)
 how, situation = sys.argv[1:]
 requests, events = set(), collections.defaultdict(list)
 
@@ -124,7 +128,8 @@ with contextlib.ExitStack() as stack:
             url = url.replace("127.0.0.1", "localhost")
         trial = Trial(point)
         try:
-            trial.call()
+            # Like any `with`, a scope stays entered if the interrupt lands on entering `__exit__`.
+            contextvars.copy_context().run(trial.call)
             trial.check()
         except BaseException:
             print("at", point)
