@@ -75,7 +75,8 @@ def test_an_endless_drip_meets_the_ceiling_and_is_not_sent_again(headers, serve,
     with ends_at(0.5, CallDeadlineExceeded, "max_call_seconds=0.5") as caught:
         client.fetch(url)
     assert isinstance(caught.value, client.lib.ReadTimeout)
-    assert len(handle.seen) == 1
+    # On a busy machine, the ceiling can come before the server has seen even the first request.
+    assert caught.value.call.attempt == 1 and len(handle.seen) <= 1
 
 
 def test_the_ceiling_holds_while_nobody_reads(provide, connect):
