@@ -34,6 +34,7 @@ def sized(content_type, length):
 
 
 END = chunk(b"data: [DONE]\n\n") + chunk(b"")
+PING = b": ping\n\n"
 
 
 async def answer(work, count, writer, tokens):
