@@ -32,7 +32,10 @@ def interrupted(meter, step):
     def profile(frame, event, argument):
         # No handler runs between the end of a `with` block and its `__exit__`.
         is_exit = event == "c_call" and argument.__name__ == "__exit__"
-        if frame.f_code is not interrupted.__code__ and not is_exit and next(steps) == step:
+        # Newer Pythons report `__enter__` too. Raising there would skip `__exit__`, in any code.
+        is_enter = event == "c_return" and argument.__name__ == "__enter__"
+        is_step = frame.f_code is not interrupted.__code__ and not (is_exit or is_enter)
+        if is_step and next(steps) == step:
             raise KeyboardInterrupt
 
     sys.setprofile(profile)

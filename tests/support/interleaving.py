@@ -32,7 +32,10 @@ class Point:
     def runs(self, action):
         numbers = itertools.count()
 
-        def profile(frame, event, _):
+        def profile(frame, event, function):
+            # Newer Pythons report this too. Raising here would skip `__exit__`, in any code.
+            if event == "c_return" and function.__name__ == "__enter__":
+                return
             code = frame.f_code
             is_ours = event in ("call", "c_return") and code.co_filename.startswith(PACKAGE)
             if is_ours and not code.co_filename.startswith(PURE) and next(numbers) == self.number:
