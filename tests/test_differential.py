@@ -1,6 +1,7 @@
 """The same traffic through the stock transport and ours gives the same results."""
 
 import gzip
+import logging
 import socket
 import ssl
 import zlib
@@ -8,6 +9,7 @@ import zlib
 import brotli
 import pytest
 from support.bodies import DONE, PING, in_turn, sends, token
+from support.clients import eventually
 
 LARGE = bytes(range(256)) * 12_000
 JSON = "application/json"
@@ -61,13 +63,15 @@ SHAPES = {
     ),
     "cut body": (sends(token(), then="hang_up"), {}),
     "short body": (sends(b"abc", headers={"Content-Length": "9"}, then="hang_up"), {}),
+    "bad chunk": (raw(CHUNKED, b"\r\n2\r\nhi\r\nzz\r\n", then="pause"), {}),
+    "read timeout": (sends(token(), then="pause"), {"timeout": (9, 0.2, 9, 9)}),
     "no response": (raw(then="hang_up"), {}),
     "not http": (raw(b"SSH-2.0\r\n\r\n", then="hang_up"), {}),
     "bad request header": (echo, {"headers": {"X": "a\nb"}}),
 }
 
 
-def observe(client, url, **arguments):
+def observe(client, url, is_traced=True, **arguments):
     steps = []
 
     async def trace_async(step, info):
@@ -75,9 +79,9 @@ def observe(client, url, **arguments):
 
     trace = trace_async if client.is_async else lambda step, info: steps.append(step)
     try:
-        response = client.fetch(url, extensions={"trace": trace}, **arguments)
+        response = client.fetch(url, extensions={"trace": trace} if is_traced else {}, **arguments)
     except client.lib.HTTPError as error:
-        return type(error), str(error), error.request.method
+        return type(error), str(error), type(error.__cause__), error.request.method
     wire = response.extensions.pop("network_stream")
     return (
         *(response.status_code, response.headers.raw, response.body, response.extensions, steps),
@@ -92,15 +96,58 @@ def as_served(handle):
     return [(r.method, r.target, without_host(r), r.body, r.connection) for r in handle.seen]
 
 
+@pytest.mark.parametrize("is_traced", [True, False], ids=["traced", "read directly"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_shape_of_traffic_twice_over(shape, serve, connect, tls):
+def test_a_shape_of_traffic_twice_over(shape, is_traced, serve, connect, tls):
     respond, arguments = SHAPES[shape]
     seen = []
     for is_stock in (True, False):
         client, handle = connect(stock=is_stock), in_turn(respond)
         url = serve(handle, tls=tls).url + "/v1/a%20b?c=d"
-        seen.append(([observe(client, url, **arguments) for _ in range(2)], as_served(handle)))
+        results = [observe(client, url, is_traced, **arguments) for _ in range(2)]
+        seen.append((results, as_served(handle)))
     assert seen[1] == seen[0]
+
+
+def test_chunks_that_arrive_together_stay_apart(serve, connect, tls):
+    url = serve(raw(CHUNKED + b"\r\n1\r\na\r\n2\r\nbc\r\n0\r\n\r\n"), tls=tls).url
+    assert connect().fetch(url, raw=True).chunks == [b"a", b"bc"]
+
+
+def test_httpcores_debug_log_still_tells_of_the_body(serve, connect, caplog):
+    caplog.set_level(logging.DEBUG)
+    connect().fetch(serve(echo).url)
+    assert "receive_response_body.complete" in caplog.messages
+
+
+def test_otherwise_the_body_is_read_directly(serve, connect, monkeypatch):
+    """Fails when httpcore has moved its parser, which users would notice only as lost speed."""
+    client = connect()
+    core = client.transport._shared.routes.for_url(None).httpcore
+    for kind in (core.HTTP11Connection, core.AsyncHTTP11Connection):
+        monkeypatch.delattr(kind, "_receive_response_body")
+    assert client.fetch(serve(echo).url, content=b"hi").body == b"hi"
+
+
+def test_a_small_request_on_a_kept_connection_is_one_tls_record(serve, connect, authority):
+    def tells_what_came_with_the_head(peer):
+        first = peer._parser.trailing_data[0]
+        peer.respond("text/plain", first)
+
+    client, url = connect(), serve(tells_what_came_with_the_head, tls=authority.server()).url
+    assert [client.fetch(url, content=b"hi").body for _ in range(3)][1:] == [b"hi", b"hi"]
+
+
+def test_the_head_does_not_wait_for_a_streamed_upload(serve, connect):
+    def upload():
+        eventually(lambda: len(handle.seen) == 2)
+        yield b"late"
+
+    client, handle = connect(), in_turn(echo)
+    url = serve(handle).url
+    client.fetch(url)
+    assert client.fetch(url, content=upload()).body == b"late"
+    assert handle.seen[0].connection == handle.seen[1].connection
 
 
 def test_reuse_after_an_early_close_a_server_close_and_an_expiry(serve, connect):

@@ -7,13 +7,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from httpx_liveness._transport import request_body
-from httpx_liveness._transport.request_body import Asked, has_side_effects, read
+from httpx_liveness._transport.request_body import RequestBody
 
 MIB = 1024 * 1024
 LAYOUTS = [{}, {"separators": (",", ":"), "ensure_ascii": False}, {"indent": 2}, {"indent": "\t"}]
 texts = st.lists(
     st.sampled_from(['"', "\\", "{", "}", "]", ":", "\n", "é", "model", '"stream": true', "x" * 40])
 ).map("".join)
+
+
+def read(content):
+    body = RequestBody(content)
+    return body.model, body.stream
+
+
+def has_side_effects(content):
+    return RequestBody(content).has_side_effects()
 
 
 def documents(*names):
@@ -45,7 +54,7 @@ def at_every_scale(function, body):
 @given(bodies(documents("model", "stream")))
 def test_it_reads_what_a_full_parse_would(body):
     model, stream = map(json.loads(body).get, ["model", "stream"])
-    expected = Asked(
+    expected = (
         model[:256] if isinstance(model, str) else None,
         stream if isinstance(stream, bool) else None,
     )

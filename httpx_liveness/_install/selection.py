@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from .._progress.dialects import recognise
-from .._transport import request_body
 from .._transport.library import library_of
+from .._transport.request_body import RequestBody
 
 if TYPE_CHECKING:
     import httpx
@@ -31,7 +31,8 @@ def _is_model_call(request: httpx.Request) -> bool:
         return False
     if call.model or call.streams or path.rstrip("/").lower().endswith(_UNMISTAKABLE):
         return True
-    body = library_of(request).body(request)
-    if body is None or "content-encoding" in request.headers:  # We cannot look inside.
+    content = library_of(request).body(request)
+    if content is None or "content-encoding" in request.headers:  # We cannot look inside.
         return "json" in request.headers.get("content-type", "").lower()
-    return any(request_body.read(body))
+    body = RequestBody(content)
+    return bool(body.model or body.stream)

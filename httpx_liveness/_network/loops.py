@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import math
 import sys
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
@@ -42,9 +41,6 @@ class Loop(ABC):
     key: object
     turns_to_deliver: int
     """How often the loop turns, at most, between bytes arriving and their reader having them."""
-
-    def __init__(self) -> None:
-        self.thread = threading.get_ident()
 
     def call_soon(self, callback: Callable[[], object]) -> bool:
         """From any thread. False if the loop is closed."""
@@ -88,7 +84,6 @@ class _Asyncio(Loop):
     turns_to_deliver = 4
 
     def __init__(self) -> None:
-        super().__init__()
         self._asyncio = sys.modules["asyncio"]
         self.key = self._loop = self._asyncio.get_running_loop()
 
@@ -186,7 +181,6 @@ class _Trio(Loop):
     turns_to_deliver = 8
 
     def __init__(self) -> None:
-        super().__init__()
         self._trio = sys.modules["trio"]
         self.key = self._token = self._trio.lowlevel.current_trio_token()
         self._root_task = self._trio.lowlevel.current_root_task()

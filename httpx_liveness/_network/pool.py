@@ -135,6 +135,9 @@ class Ticket(NamedTuple):
     on_response: Callable[[httpcore.Response], None] = lambda response: None
     on_error: Callable[[], None] = lambda: None
     """May raise a better error. Instrumentation of the stock transport sees that one."""
+    caller_traces: bool = False
+    has_small_body: bool = False
+    """Whether the request's body is at hand, not empty, and cheap to copy."""
 
 
 class Pool(StandIn):
@@ -217,7 +220,8 @@ class Pool(StandIn):
                 self._idle[connection], connection = _clock.awake(), None
         if connection and reuse:
             connection.discard()
-        self._grant()
+        if self._queue or self._unwoken:
+            self._grant()
         self._trim()
 
     # Connections that wait aside. They take no slot, and are the first to go when room is short.
@@ -268,6 +272,8 @@ class Pool(StandIn):
                     request.extensions["trace"] = trace
                 else:
                     observer.send_started()
+                    if ticket.has_small_body:
+                        idle.wire.join_next_two_writes()
                 return connection
         raise lease.route.httpcore.ConnectError("The call has ended")
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from .._threads import Mailbox
 from .async_wire import AsyncWire, new_async_wire
+from .http11 import read_directly
 from .loops import running_loop
 from .patched import patched_pool
 from .pool import TICKET, Pool, Ticket
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from httpcore import Request, Response
 
 _SCHEMES = (b"http", b"https", b"ws", b"wss")
+
+
+def _finish(ticket: Ticket, request: Request, response: Response) -> Response:
+    if not ticket.caller_traces:
+        read_directly(ticket.lease.route, request, response)
+    ticket.on_response(response)
+    return response
 
 
 class SyncPool(Pool):
@@ -36,8 +44,7 @@ class SyncPool(Pool):
         except Exception:
             ticket.on_error()
             raise
-        ticket.on_response(response)
-        return response
+        return _finish(ticket, request, response)
 
     def _send(self, ticket: Ticket, request: Request) -> Response:
         lease, httpcore = ticket.lease, ticket.lease.route.httpcore
@@ -80,8 +87,7 @@ class AsyncPool(Pool):
         except Exception:
             ticket.on_error()
             raise
-        ticket.on_response(response)
-        return response
+        return _finish(ticket, request, response)
 
     async def _send(self, ticket: Ticket, request: Request) -> Response:
         lease, httpcore = ticket.lease, ticket.lease.route.httpcore

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import copy
 import importlib
+import logging
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    import h11
     import httpcore
     import httpx
 
@@ -121,6 +123,11 @@ def kept_on(pool: object, make: Callable[[], _Kept]) -> _Kept:
     return kept
 
 
+def parser_of(response: httpcore.Response) -> h11.Connection | None:
+    """None on HTTP/2. This alone is not required, since it only saves time."""
+    return getattr(getattr(response.stream, "_connection", None), "_h11_state", None)
+
+
 def replace_pool(transport: object, pool: StandIn) -> None:
     """The stock `handle_request`, which instrumentation patches, will send through `pool`."""
     _require(transport, "_pool")
@@ -179,6 +186,7 @@ class Route:
         self.backend = _require(self.pool, "_network_backend")
         _require(self.pool, "create_connection")
         self.httpcore = sys.modules[_package(self.pool)]
+        self.http11_logger = logging.getLogger(f"{self.httpcore.__name__}.http11")
 
     def connection(self, origin: httpcore.Origin, backend: object) -> Core:
         """An httpcore connection, not yet open, that does all its I/O through `backend`."""

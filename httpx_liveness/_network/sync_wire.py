@@ -81,10 +81,12 @@ class SyncWire(Wire):
         timed_out = isinstance(cause, TimeoutError)
         if timed_out and self._in_handshake:
             step = "Connect"
-        error: Exception = getattr(self._httpcore, step + ("Timeout" if timed_out else "Error"))(
-            cause
+        elif timed_out and cause.errno is None and self._ssl_object:  # In an `SSLSocket`'s words.
+            cause = TimeoutError(f"The {step.lower()} operation timed out")
+        kind: type[Exception] = getattr(
+            self._httpcore, step + ("Timeout" if timed_out else "Error")
         )
-        return error
+        return kind(cause)
 
     # httpcore's `NetworkBackend`. The caller's socket options are already in `self.options`.
 

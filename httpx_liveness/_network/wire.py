@@ -54,6 +54,7 @@ class Wire(ABC):
         self._connect_timeout: float | None = None
         self._reads_end_at: float | None = None
         self._has_last_chunk = False
+        self._head: bytes | None = None  # Empty until the first of two joined writes.
 
     def report_to(self, observer: Observer | None) -> None:
         self.observer = observer
@@ -64,6 +65,10 @@ class Wire(ABC):
     def end_reads_at(self, time: float | None) -> None:
         """For a reader whose httpcore stream has already been given its timeout."""
         self._reads_end_at = time
+
+    def join_next_two_writes(self) -> None:
+        """A request's head and its body then take one system call, TLS record and packet."""
+        self._head = b""
 
     @property
     def has_more_at_hand(self) -> bool:
@@ -116,6 +121,11 @@ class Wire(ABC):
         return data
 
     def _pieces(self, buffer: bytes) -> Iterator[memoryview]:
+        if self._head == b"":
+            self._head = buffer
+            return
+        if self._head:
+            buffer, self._head = self._head + buffer, None
         # HTTP/2 also writes answers to the server's pings, and those move nothing.
         observer, self._has_written = self.observer, True
         if self.is_http2 and buffer[3:4] not in _HTTP2_DATA_AND_HEADERS:

@@ -10,6 +10,7 @@ from .framing import Framer, Lines, ServerSentEvents
 SSE = "text/event-stream"
 SSE_STARTS = (b":", b"data:", b"event:", b"id:", b"retry:")
 
+_SSE_PREFIXES = {start[:end] for start in SSE_STARTS for end in range(len(start) + 1)}
 _TEXT_FRAMERS: dict[str, type[Framer]] = {
     SSE: ServerSentEvents,
     **{
@@ -33,7 +34,7 @@ def is_json(media: str) -> bool:
 
 
 def may_become_sse(start: bytes) -> bool:
-    return any(prefix.startswith(start) for prefix in SSE_STARTS)
+    return start in _SSE_PREFIXES
 
 
 def shows_an_error(start: bytes) -> bool:

@@ -24,6 +24,7 @@ from .._supervision.supervisor import supervisor
 from .directory import EVERY_TRANSPORT
 from .library import header_fields
 from .purpose import subject_of
+from .request_body import RequestBody
 from .shared import Shared
 from .timeouts import Timeouts
 
@@ -40,12 +41,11 @@ class Admission:
         self,
         shared: Shared,
         request: httpx.Request,
-        body: bytes | None,
+        body: RequestBody,
         sender: object,
         chosen: Timeouts,
     ) -> None:
-        """`body` is None if it is streamed. `sender` is the thread or the task. `chosen` are the
-        client's timeouts that are not stock."""
+        """`sender` is the thread or the task. `chosen` are the timeouts that are not stock."""
         headers = header_fields(request.headers.raw)
         self._shared, self._scopes = shared, scope.entered.get()
         subject, name = subject_of(request, headers, body), request.url.host
@@ -59,13 +59,19 @@ class Admission:
             wants_stream=subject.wants_stream,
             is_subscription=subject.is_subscription,
             is_resumed=subject.is_resumed,
-            is_replayable=body is not None,
+            is_replayable=body.content is not None,
             client_connect=chosen.get("connect") is not None,
             client_read=chosen.get("read"),
         )
 
+        is_model_post = subject.method == "POST" and subject.dialect and subject.model
+        self.may_repeat = bool(
+            limits.hedge_after != inf and is_model_post and not body.has_side_effects()
+        )
+        """Whether it may be hedged without a word from `hedge=`."""
+
         retry_count = headers.get(b"x-stainless-retry-count")
-        chain = shared.chains.link(sender, request, body, retry_count, _clock.with_sleep())
+        chain = shared.chains.link(sender, request, body.content, retry_count, _clock.with_sleep())
         self._previous = chain.last
         self.call = Call(
             new_attempt(shared, request, subject, limits),

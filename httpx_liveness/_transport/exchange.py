@@ -28,11 +28,14 @@ from .heads import read_head
 from .leftover import Leftover
 from .library import library_of
 from .race import Entrant, FailedBody, Race, plan_race
+from .request_body import RequestBody
 from .shared import Shared
 
 if TYPE_CHECKING:
     import httpcore
     import httpx
+
+_SMALL_BODY = 64 * 1024
 
 Trace = Callable[[str, Mapping[str, object]], object]
 """httpcore's callback for each step of a request. An async one returns an awaitable."""
@@ -65,7 +68,9 @@ class Exchange:
         self.library = library = library_of(request)
         self._asked_timeouts = dict(request.extensions.get("timeout") or ())
         self._timeouts = timeouts.chosen(self._asked_timeouts, library.default_timeout)
-        self._admission = Admission(shared, request, library.body(request), sender, self._timeouts)
+        body = RequestBody(library.body(request))
+        self._has_small_body = 0 < len(body.content or b"") <= _SMALL_BODY
+        self._admission = Admission(shared, request, body, sender, self._timeouts)
         self.call = self._admission.call
         self._keeps_timeouts = shared.keeps_timeouts or not self.call.limits.enforce
         if self._keeps_timeouts:
@@ -86,7 +91,7 @@ class Exchange:
         return Entrant(self.call.attempt, self._request)
 
     def race(self) -> Race | None:
-        return plan_race(self._shared, self._admission.monitor, self._request)
+        return plan_race(self._shared, self._admission, self._request)
 
     def outgoing(self, entrant: Entrant, trace: Trace) -> httpx.Request:
         """`trace` is the shell's callback for httpcore, which passes each step to `follow`."""
@@ -94,7 +99,15 @@ class Exchange:
         if attempt.verdict:
             raise AttemptStopped
         watch, explain = partial(self._watch, attempt), partial(self._explain, attempt)
-        ticket = Ticket(attempt.lease, attempt, trace, watch, explain)
+        ticket = Ticket(
+            attempt.lease,
+            attempt,
+            trace,
+            watch,
+            explain,
+            caller_traces="trace" in self._request.extensions,
+            has_small_body=self._has_small_body,
+        )
         extensions = {**request.extensions, "timeout": self._timeouts, TICKET: ticket}
         return self._shared.library.request(request, extensions)
 

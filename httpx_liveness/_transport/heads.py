@@ -20,7 +20,8 @@ def read_head(
     """With the codings that were applied to the body."""
     fields = header_fields(headers)
     media = media_type(fields.get(b"content-type", b"").decode("latin-1"))
-    codings = decoding.codings(fields.get(b"content-encoding", b"").decode("latin-1"))
+    encoding = fields.get(b"content-encoding")
+    codings = decoding.codings(encoding.decode("latin-1")) if encoding else []
     declared = fields.get(b"content-length")
     length = int(declared) if declared and declared.isdigit() else None
     if method == "HEAD" or status in (204, 304):

@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING
 
 from .._progress.dialects import recognise
 from .._supervision.attempt import Subject
-from . import request_body
+from .request_body import RequestBody
 
 if TYPE_CHECKING:
     import httpx
 
 
-def subject_of(request: httpx.Request, headers: dict[bytes, bytes], body: bytes | None) -> Subject:
+def subject_of(request: httpx.Request, headers: dict[bytes, bytes], body: RequestBody) -> Subject:
     url, method = request.url, request.method
     host = url.netloc.decode()
     path, _, query = url.raw_path.decode().partition("?")
-    model, stream = request_body.read(body or b"")
+    model, stream = body.model, body.stream
     dialect, is_resumed = None, False
     if model_call := recognise(method, path, query):
         dialect, is_resumed = model_call.dialect, model_call.resumed
         model = model or model_call.model
-        is_unsaid = stream is None and body is not None
+        is_unsaid = stream is None and body.content is not None
         stream = stream or model_call.streams or (is_unsaid and model_call.streams_by_default)
     # Since its 2026-07-28 revision, MCP listens for notifications with a POST.
     is_mcp_listen = headers.get(b"mcp-method") == b"subscriptions/listen"

@@ -19,11 +19,11 @@ from .._progress.meter import SSE
 from .._supervision import verdicts
 from .._supervision.attempt import Attempt, AttemptStopped
 from .._supervision.monitor import Monitor
-from . import request_body
-from .admission import new_attempt
+from .admission import Admission, new_attempt
 from .hedge_request import hedge_request
 from .library import header_fields, library_of
 from .purpose import subject_of
+from .request_body import RequestBody
 from .shared import Shared
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Race:
             return None
         if (request := self._make_request()) is None:
             return None
-        body = library_of(request).body(request)
+        body = RequestBody(library_of(request).body(request))
         subject = subject_of(request, header_fields(request.headers.raw), body)
         hedge = self._hedge = new_attempt(shared, request, subject, call.limits, fresh=True)
         account = (call.subject.origin, call.limits.hedge_budget)
@@ -153,9 +153,9 @@ def _wins(attempt: Attempt) -> bool:
     return is_subscribed or meter.finished or attempt.bytes_received > MOST_HELD
 
 
-def plan_race(shared: Shared, monitor: Monitor, request: httpx.Request) -> Race | None:
+def plan_race(shared: Shared, admission: Admission, request: httpx.Request) -> Race | None:
     """For the call's present attempt. None if it cannot be hedged, and so holds nothing back."""
-    call = monitor.call
+    call, monitor = admission.call, admission.monitor
     subject, limits = call.subject, call.limits
     if limits.hedge_after == inf or call.hedge or call.verdict:
         return None
@@ -163,9 +163,7 @@ def plan_race(shared: Shared, monitor: Monitor, request: httpx.Request) -> Race 
         policy.budget.earn(subject.origin, limits.hedge_budget)
     if (delay := policy.delay(subject, limits)) == inf:
         return None
-    body = library_of(request).body(request) or b""
-    is_model_post = subject.method == "POST" and subject.dialect and subject.model
-    if is_model_post and not request_body.has_side_effects(body):
+    if admission.may_repeat:
         return Race(shared, monitor, delay, partial(_second_request, shared, request))
     # Only `hedge=` can allow it, and is asked at once, so that a no costs the call nothing.
     second = _second_request(shared, request) if shared.make_hedge else None

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 _SMALL = 32 * 1024  # Up to here, parsing it all is cheap.
 _WINDOW = 16 * 1024
@@ -23,15 +22,8 @@ _COLON = re.compile(rb"\s*:\s*")
 _DECODER = json.JSONDecoder()
 
 
-class Asked(NamedTuple):
-    """What a request says of itself. None is for what it does not say, or not within the limits."""
-
-    model: str | None
-    stream: bool | None
-
-
 class _Unreadable(Exception):
-    """The body is no JSON object, or the answer lies past a limit."""
+    """The answer lies past a limit, or is no JSON."""
 
 
 class _LargeObject:
@@ -113,45 +105,50 @@ class _LargeObject:
         raise _Unreadable
 
 
-def _members(body: bytes) -> Callable[[str], Any]:
-    """Gives the value of a top-level key, or None. Both steps may raise `_Unreadable`."""
+def _members(body: bytes) -> Callable[[str], Any] | None:
+    """Gives the value of a top-level key, or None. It may raise `_Unreadable`."""
     if not _OBJECT_START.match(body, 0, _SMALL):
-        raise _Unreadable
+        return None
     if len(body) > _SMALL:
         return _LargeObject(body).get
     try:
         document: dict[str, Any] = json.loads(body)
     except (ValueError, RecursionError):
-        raise _Unreadable from None
+        return None
     return document.get
 
 
-def read(body: bytes) -> Asked:
-    model = stream = None
-    with contextlib.suppress(_Unreadable):
-        get = _members(body)
-        with contextlib.suppress(_Unreadable):
-            model = get("model")
-        stream = get("stream")
-    return Asked(
-        model[:_MODEL_LIMIT] if isinstance(model, str) else None,
-        stream if isinstance(stream, bool) else None,
-    )
+class RequestBody:
+    """What a request says of itself. None is for what it does not say, or not within the limits."""
 
+    def __init__(self, content: bytes | None) -> None:
+        """`content` is None if it is streamed."""
+        self.content = content
+        self._get = _members(content) if content else None
+        model, stream = self._member("model"), self._member("stream")
+        self.model = model[:_MODEL_LIMIT] if isinstance(model, str) else None
+        self.stream = stream if isinstance(stream, bool) else None
 
-def has_side_effects(body: bytes) -> bool:
-    """Whether a request leaves state or acts at the provider. True when in doubt."""
-    try:
-        get = _members(body)
-        if any(map(get, ("background", "conversation", "conversation_id", "mcp_servers"))):
+    def _member(self, key: str) -> object:
+        try:
+            return self._get(key) if self._get else None
+        except _Unreadable:
+            return None
+
+    def has_side_effects(self) -> bool:
+        """Whether the request leaves state or acts at the provider. True when in doubt."""
+        if not (self.content and (get := self._get)):
             return True
-        tools = get("tools") or []
-    except _Unreadable:
-        return True
-    if not isinstance(tools, list) or any(map(_may_use_mcp, tools)):
-        return True
-    # OpenAI also takes tools among the input. Inside a string, these quotes would be escaped.
-    return b'"server_label":' in body
+        try:
+            if any(map(get, ("background", "conversation", "conversation_id", "mcp_servers"))):
+                return True
+            tools = get("tools") or []
+        except _Unreadable:
+            return True
+        if not isinstance(tools, list) or any(map(_may_use_mcp, tools)):
+            return True
+        # OpenAI also takes tools among the input. Inside a string, these quotes would be escaped.
+        return b'"server_label":' in self.content
 
 
 def _may_use_mcp(tool: object) -> bool:
