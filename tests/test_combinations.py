@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gc
+import threading
+import time
 import weakref
 
 import h2.config
@@ -49,14 +51,25 @@ def test_a_closed_loop_is_not_kept_by_a_task_of_ours(task, serve):
     eventually(lambda: (gc.collect(), reference() is None)[1], timeout=3)
 
 
-def test_a_closed_client_leaves_no_task(serve):
+@pytest.mark.parametrize("late", [b"", PING], ids=["silence", "a ping"])
+def test_a_closed_client_leaves_no_task(late, serve):
     async def tasks_after_a_call():
-        async with async_client() as client, client.stream("POST", url, json=STREAM) as response:
-            chunks = response.aiter_raw()
-            assert await anext(chunks) == ANSWER
+        async with async_client(drain_timeout=30) as client:
+            async with client.stream("POST", url, json=STREAM) as response:
+                chunks = response.aiter_raw()
+                assert await anext(chunks) == ANSWER
+            closed.set()
+            deadline = time.monotonic() + 10
+            while late and len(asyncio.all_tasks()) == 1:
+                assert time.monotonic() < deadline
+                await asyncio.sleep(0.01)
         return [task.get_coro().__name__ for task in asyncio.all_tasks()]
 
-    url = serve(sends(ANSWER, then="pause")).url + CHAT
+    def go_on(peer):
+        closed.wait(10), peer.send(late), peer.pause()
+
+    closed = threading.Event()
+    url = serve(plays(ANSWER, then=go_on)).url + CHAT
     assert asyncio.run(tasks_after_a_call()) == ["tasks_after_a_call"]
 
 

@@ -2,15 +2,18 @@
 
 import json
 import socket
+import threading
+import time
 import uuid
 
 import h2.config
 import h2.connection
+import h2.events
 import pytest
 from support import programs
 from support.bodies import DONE, token
 from support.checks import ends_at
-from support.clients import CHAT, eventually, in_thread
+from support.clients import CHAT, eventually, in_thread, read_and_close, spare
 
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
 
@@ -104,3 +107,55 @@ def test_the_protocols_own_pings_are_not_progress(size, connect, stack):
     client = connect(http1=False, http2=True, stall_timeout=0.3)
     with ends_at(0.3, StreamStalled):
         client.fetch(f"http://127.0.0.1:{listener.getsockname()[1]}", content=bytes(size))
+
+
+def answers_and_then(listener, go_on):
+    """One connection, on which each request gets a whole answer and no end."""
+    state = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+    state.initiate_connection()
+    listener.settimeout(20)
+    with listener.accept()[0] as sock:
+        sock.settimeout(20)
+        while received := sock.recv(65536):
+            for event in state.receive_data(received):
+                if isinstance(event, h2.events.StreamEnded):
+                    head = [(":status", "200"), ("content-type", "text/event-stream")]
+                    state.send_headers(event.stream_id, head)
+                    state.send_data(event.stream_id, token() + DONE)
+                    sock.sendall(state.data_to_send())
+                    go_on(sock, state, event.stream_id)
+            sock.sendall(state.data_to_send())
+
+
+def test_a_close_at_the_last_frame_keeps_the_connection(connect, listener):
+    def ends_late(sock, state, stream_id):
+        closes.acquire(timeout=10)
+        state.end_stream(stream_id)
+
+    closes = threading.Semaphore(0)
+    in_thread(answers_and_then, listener, ends_late)
+    client = connect(http1=False, http2=True, drain_timeout=30, stall_timeout=10)
+    for _ in range(2):
+        read_and_close(client, f"http://127.0.0.1:{listener.getsockname()[1]}")
+        closes.release()
+        eventually(lambda: spare(client) == (0, 1))
+
+
+def test_a_flood_of_control_frames_holds_neither_the_close_nor_the_connection(connect, listener):
+    def floods(sock, state, stream_id):
+        answered.wait(10)
+        state.increment_flow_control_window(1)
+        frames, deadline = state.data_to_send() * 500, time.monotonic() + 20
+        while time.monotonic() < deadline:
+            sock.sendall(frames)
+            flooding.set()
+
+    answered, flooding = threading.Event(), threading.Event()
+    server = in_thread(answers_and_then, listener, floods)
+    client = connect(http1=False, http2=True, drain_timeout=0.2)
+    stream = client.open(f"http://127.0.0.1:{listener.getsockname()[1]}{CHAT}")
+    assert stream.next().endswith(DONE)
+    answered.set()
+    assert flooding.wait(10)
+    in_thread(stream.close).result(15)
+    assert isinstance(server.exception(15), ConnectionError)

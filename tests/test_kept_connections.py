@@ -1,27 +1,18 @@
 """A response that is closed at its answer's last frame keeps its connection."""
 
+import socket
+import struct
+import sys
 import threading
+import zlib
 
 import pytest
 from support.bodies import DONE, PING, in_turn, plays, sends, token
 from support.checks import posix_only, python
-from support.clients import CHAT, eventually
+from support.clients import CHAT, eventually, read_and_close, spare
 
 ANSWER = token("mine") + DONE
 NEXT = sends(token("next"), DONE)
-
-
-def read_and_close(client, url, last=DONE):
-    stream, body = client.open(url + CHAT), b""
-    while last not in body:
-        body += stream.next()
-    stream.close()
-    return body
-
-
-def spare(client):
-    pool = client.transport._shared.pool
-    return len(pool._aside), len(pool._idle)
 
 
 @pytest.fixture
@@ -32,12 +23,19 @@ def closed(stack):
     return event
 
 
+def reset(peer):
+    linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+    peer.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+    peer.sock.close()
+    peer.hang_up()
+
+
 def after_the_close(closed, *steps, then="finish"):
     def go_on(peer):
         closed.wait(10)
         for step in steps:
             peer.send(step)
-        getattr(peer, then)()
+        then(peer) if callable(then) else getattr(peer, then)()
 
     return in_turn(plays(ANSWER, then=go_on), NEXT)
 
@@ -70,17 +68,28 @@ def test_close_does_not_wait_for_a_late_end(late, closed, serve, connect, tls):
 
 @pytest.mark.parametrize(
     ("steps", "then", "drain"),
-    [((token("late"),), "finish", 30), ((), "pause", 0.2), ((), "hang_up", 30)],
-    ids=["late content", "no end", "a reset"],
+    [((token("late"),), "finish", 30), ((), "pause", 0.2), ((), "hang_up", 30), ((), reset, 30)],
+    ids=["late content", "no end", "a hang-up", "a reset"],
 )
-def test_only_a_clean_end_with_no_content_is_reused(steps, then, drain, closed, serve, connect):
+def test_only_a_clean_end_with_no_content_is_reused(
+    steps, then, drain, closed, serve, connect, tls
+):
     handle, client = after_the_close(closed, *steps, then=then), connect(drain_timeout=drain)
-    url = serve(handle).url
+    url = serve(handle, tls=tls).url
     read_and_close(client, url)
     closed.set()
     assert handle.seen[0].disconnected.wait(5)
     eventually(lambda: spare(client) == (0, 0))
     assert client.fetch(url + CHAT).body == token("next") + DONE
+
+
+def test_a_compressed_body_is_cut_since_its_rest_could_be_content(serve, connect):
+    packer = zlib.compressobj(wbits=31)
+    packed = packer.compress(ANSWER) + packer.flush(zlib.Z_SYNC_FLUSH)
+    handle = in_turn(sends(packed, headers={"Content-Encoding": "gzip"}, then="pause"))
+    client = connect(drain_timeout=30)
+    read_and_close(client, serve(handle).url, last=packed)
+    assert (spare(client), client.transport.status().state) == ((0, 0), "completed")
 
 
 def test_pings_do_not_stretch_the_wait(serve, connect):
@@ -146,8 +155,7 @@ def test_leaving_the_loop_at_the_last_frame_keeps_it_too(provide, make_client):
 def test_a_forked_child_leaves_it_to_the_parent(serve):
     program = """
 import os, sys
-from support.clients import Client, eventually
-from test_kept_connections import read_and_close, spare
+from support.clients import Client, eventually, read_and_close, spare
 with Client("httpx-sync", verify=False, drain_timeout=30) as client:
     read_and_close(client, sys.argv[1])
     if (pid := os.fork()) == 0:

@@ -11,7 +11,7 @@ import truststore
 from support import programs
 from support.bodies import DONE, in_turn, repeats, sends, token
 from support.checks import ends_at, linux_only, posix_only
-from support.clients import CHAT, eventually
+from support.clients import CHAT, eventually, read_and_close, spare
 
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, TCPKeepalive
 from httpx_liveness._network.keepalive import SocketOptions
@@ -45,6 +45,8 @@ def check_guards(client, url, provider):
     hedge = {"liveness": {"hedge_after": 0.2, "hedge_budget": 1}}
     assert client.fetch(url + CHAT, extensions=hedge).body.endswith(DONE)
     assert client.transport.status().hedge_won and provider.requests[-2].disconnected.wait(5)
+    read_and_close(client, url)
+    eventually(lambda: spare(client)[0] == 0 < spare(client)[1])
 
 
 def option(client, url, level, name):

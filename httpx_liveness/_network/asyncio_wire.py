@@ -6,6 +6,7 @@ import asyncio
 import ssl
 from collections.abc import Awaitable
 from types import ModuleType
+from typing import cast
 
 import anyio
 
@@ -31,6 +32,7 @@ class AsyncioWire(AsyncWire):
         super().__init__(httpcore, options, loop)
         self._now = asyncio.get_running_loop().time
         self._ssl_object: ssl.SSLObject | None = None
+        self._reader: asyncio.Task[None] | None = None
         self._is_writing = False
         self._writes_since_read = 0
 
@@ -61,11 +63,11 @@ class AsyncioWire(AsyncWire):
         return self._socket.tcp_info() if self._socket else None
 
     def spawn_reader(self, work: Work) -> None:
-        """Only once there is news. A program that stops its loop must find no task pending."""
+        """Only once there is news, so that a loop that is closed meanwhile has no task pending."""
 
         def spawn() -> None:
             if not self.is_cut:
-                self.loop.spawn(work)
+                self._reader = cast("asyncio.Task[None]", self.loop.spawn(work))
 
         # What ends an HTTP/2 stream may already be in httpcore's hands.
         if self._socket is None or self.is_http2 or self.has_more_at_hand:
@@ -227,10 +229,14 @@ class AsyncioWire(AsyncWire):
         sock = self._socket
         if sock is None or running_loop().key is not self.loop.key:
             self.cut()
-        elif sock.is_open:
+            return
+        if sock.is_open:
             sock.shut_down(reset=self._reset)  # A child process may have a copy of the descriptor.
             sock.abort()
             await asyncio.sleep(0)
+        reader = self._reader
+        if reader and not reader.done() and reader is not asyncio.current_task():
+            await asyncio.wait([reader])  # It has been woken. A closed client leaves no task.
 
     def get_extra_info(self, info: str) -> object:
         assert self._socket is not None

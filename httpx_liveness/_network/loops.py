@@ -59,8 +59,8 @@ class Loop(ABC):
         """From any thread. Whether the loop has gone, so that nothing will run on it again."""
 
     @abstractmethod
-    def spawn(self, work: Work) -> None:
-        """On the loop. The task gets a copy of the current context."""
+    def spawn(self, work: Work) -> object:
+        """On the loop. The task gets a copy of the current context. asyncio's is returned."""
 
     @abstractmethod
     def current_task(self) -> object: ...
@@ -94,11 +94,12 @@ class _Asyncio(Loop):
     def is_closed(self) -> bool:
         return bool(self._loop.is_closed())
 
-    def spawn(self, work: Work) -> None:
+    def spawn(self, work: Work) -> object:
         task = self._loop.create_task(work())
         # A loop holds its tasks only weakly. A timer holds this one, but not past the loop's end.
         holder = self._loop.call_later(_A_DAY, id, task)
         task.add_done_callback(lambda _: holder.cancel())
+        return task
 
     def current_task(self) -> object:
         return self._asyncio.current_task()

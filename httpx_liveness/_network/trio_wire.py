@@ -23,6 +23,7 @@ class TrioWire(AsyncWire):
     ) -> None:
         super().__init__(httpcore, options, loop)
         self._backend = backend
+        self._lock = Lock()
         self._stream: Any = None
         self._raw: Any = None
         self._closing = False

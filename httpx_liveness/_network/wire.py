@@ -12,11 +12,11 @@ from types import ModuleType
 from typing import Protocol
 
 from .. import _clock
-from .._threads import Lock
 from .keepalive import SocketOptions, TCPInfo, peer_given_up
 
 _WRITE_PIECE = 1024 * 1024  # An upload is seen to move each time that a piece has gone.
 _LAST_CHUNK = b"0\r\n\r\n"
+_MOST_LATE_READS = 8  # A read with no time left still takes what has come, which a flood renews.
 _HTTP2_DATA_AND_HEADERS = (b"\x00", b"\x01")
 
 
@@ -49,10 +49,10 @@ class Wire(ABC):
         self.heard_at = 0.0
         self.bytes_read = 0
         self._httpcore = httpcore
-        self._lock = Lock()
         self._has_written = False
         self._connect_timeout: float | None = None
         self._reads_end_at: float | None = None
+        self._late_reads = 0
         self._has_last_chunk = False
         self._head: bytes | None = None  # Empty until the first of two joined writes.
 
@@ -64,7 +64,7 @@ class Wire(ABC):
 
     def end_reads_at(self, time: float | None) -> None:
         """For a reader whose httpcore stream has already been given its timeout."""
-        self._reads_end_at = time
+        self._reads_end_at, self._late_reads = time, 0
 
     def join_next_two_writes(self) -> None:
         """A request's head and its body then take one system call, TLS record and packet."""
@@ -116,6 +116,10 @@ class Wire(ABC):
         if not data and self.is_cut:  # On a close-delimited body, EOF would pass for the end.
             raise self._httpcore.ReadError("The connection was closed")
         self.heard_at = _clock.awake()
+        if self._reads_end_at is not None and self.heard_at >= self._reads_end_at:
+            self._late_reads += 1
+            if self._late_reads > _MOST_LATE_READS:
+                raise self._httpcore.ReadTimeout("timed out")
         self.bytes_read += len(data)
         self._has_last_chunk = data.endswith(_LAST_CHUNK)
         return data

@@ -254,6 +254,10 @@ class Meter:
         return max(judge.longest_idle if judge else 0.0, self._longest_silence)
 
     @property
+    def is_compressed(self) -> bool:
+        return self._inflate is not None
+
+    @property
     def may_complete(self) -> bool:
         """Whether this body could have a last frame. Until it starts, any type may prove SSE."""
         return self._dialect is not None and self._is_read and self._document is None

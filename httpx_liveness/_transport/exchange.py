@@ -243,7 +243,9 @@ class Exchange:
         if call.verdict or not self.is_between_reads or call.limits.drain == inf:
             return None
         attempt.catch_up()
-        if attempt.is_holding or not (attempt.meter and attempt.meter.complete):
+        meter = attempt.meter
+        # The rest of a compressed body could not be told from more content.
+        if attempt.is_holding or not (meter and meter.complete) or meter.is_compressed:
             return None
         if (aside := attempt.lease.set_aside()) is None:
             return None

@@ -40,6 +40,21 @@ def eventually(condition, timeout=10):
     return result
 
 
+def read_and_close(client, url, last=b"[DONE]\n\n"):
+    """As an SDK does."""
+    stream, body = client.open(url + CHAT), b""
+    while last not in body:
+        body += stream.next()
+    stream.close()
+    return body
+
+
+def spare(client):
+    """How many connections wait aside, and how many are idle."""
+    pool = client.transport._shared.pool
+    return len(pool._aside), len(pool._idle)
+
+
 def transport_class(library, is_async, stock=False):
     if stock:
         module = importlib.import_module(library)
