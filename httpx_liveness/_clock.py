@@ -14,6 +14,8 @@ from functools import partial
 from ._unpatched import unpatched
 
 Clock = Callable[[], float]
+Stamp = tuple[float, float]
+"""A moment: the `awake` time, and what an attempt's stall clock read then."""
 
 # freezegun replaces the functions of `time`, and every module attribute that holds one of them.
 _time = unpatched(time)

@@ -11,7 +11,7 @@ from ._status import CallStatus, Event
 
 __all__ = ["MetricsHook"]
 
-_Attributes = dict[str, "str | int"]
+_Attributes = dict[str, str | int]
 
 _OTHER = "_OTHER"
 _MOST_VALUES = 100

@@ -64,10 +64,8 @@ def _interpreter_options() -> list[str]:
 
 def _become(command: list[str]) -> int:
     if sys.platform != "win32":
-        for number in (
-            signal.SIGPIPE,
-            signal.SIGXFSZ,
-        ):  # Python ignores them, and that is passed on.
+        # Python ignores these, and that would be passed on.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         os.execv(command[0], command)
 

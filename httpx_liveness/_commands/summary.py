@@ -44,9 +44,8 @@ class Summary:
     def _worst_first(self) -> list[tuple[Name, Counter[str]]]:
         def trouble(name: Name) -> tuple[int, int]:
             row = self._rows[name]
-            return row["waiting"] + row["unsupervised"] + row["failed"], row["active"] + row[
-                "ended"
-            ]
+            troubled = row["waiting"] + row["unsupervised"] + row["failed"]
+            return troubled, row["active"] + row["ended"]
 
         return [(name, self._rows[name]) for name in sorted(self._rows, key=trouble, reverse=True)]
 

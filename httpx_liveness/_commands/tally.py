@@ -81,7 +81,7 @@ class Group:
 
 
 class Tally:
-    """The figures of one group's calls."""
+    """The figures of a ledger's calls, by group."""
 
     EVENTS = ("call_finished", "limit_exceeded")
     """What `add` takes, in the order in which they were written."""

@@ -12,7 +12,7 @@ from typing import Any
 from .._hooks import OnEvent, event_hooks
 from .._network.keepalive import TCPKeepalive
 from .._process import reset_after_fork
-from .._progress.judge import IsProgress
+from .._progress.readings import IsProgress
 from .._settings import Precedence, Settings
 from .._threads import Lock
 from .._transport.base import check_arguments, chosen_ledger

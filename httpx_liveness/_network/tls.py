@@ -1,4 +1,4 @@
-"""TLS for the sync transport, done in memory, as the async libraries do it.
+"""TLS in memory, for the sync wire and asyncio's.
 
 OpenSSL never holds the descriptor, so it cannot write to a stale one. The kernel's errors reach
 us as they are, whereas before Python 3.13 an `SSLSocket` turns a keepalive timeout into a clean

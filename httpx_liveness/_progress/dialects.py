@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
 
-_MODEL_LIMIT = 256
+MODEL_LIMIT = 256
 
 
 class Part(enum.Enum):
@@ -218,7 +218,7 @@ def _model(dialect: Dialect, path: str, ending: str) -> str | None:
     model = path[start + len(marker) :]
     if not dialect.needs_model:  # Bedrock's ARNs have slashes, which not every client encodes.
         model = model.rpartition("/")[2] if ending.startswith(":") else model.partition("/")[0]
-    return unquote(model)[:_MODEL_LIMIT] or None
+    return unquote(model)[:MODEL_LIMIT] or None
 
 
 def _asks_for_stream(query: str) -> bool:

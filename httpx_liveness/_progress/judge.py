@@ -13,19 +13,17 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import TypeVar
 
+from .._clock import Stamp
 from . import rules
 from .answer import Answer
 from .framing import Framer
-from .readings import IsProgress as IsProgress
-from .readings import Readings
+from .readings import IsProgress, Readings
 
 _READING_FEE = 200
 _LINE_FEE = 20
 _SHORTEST_IDLE = 1.0
 """A shorter wait is not measured, since that would mean reading every frame."""
 
-Stamp = tuple[float, float]
-"""The time, and the stall clock's reading."""
 _Copied = TypeVar("_Copied")
 
 

@@ -10,14 +10,15 @@ import codecs
 from math import inf
 from typing import Any
 
+from .._clock import Stamp
 from .._threads import Lock
 from . import bodies, decoding, rules
 from .answer import Answer
-from .bodies import SSE as SSE
 from .dialects import Dialect
 from .eventstream import EventStream
 from .framing import Framer, ServerSentEvents
-from .judge import IsProgress, Judge, Stamp
+from .judge import Judge
+from .readings import IsProgress
 
 _TAIL_BYTES = 16 * 1024
 _LONGEST_TAIL = 64 * 1024
@@ -226,12 +227,12 @@ class Meter:
 
     @property
     def first(self) -> Stamp | None:
-        judge: Judge | None = self._tail[0]
+        judge = self._judge
         return (judge and (judge.first or judge.arriving)) or self._first_byte
 
     @property
     def last(self) -> Stamp | None:
-        judge: Judge | None = self._tail[0]
+        judge = self._judge
         return self._last_byte or (judge and (judge.arriving or judge.last)) or None
 
     @property

@@ -11,7 +11,7 @@ from .dialects import Part
 from .framing import Framer
 from .rules import Frame, Reading
 
-IsProgress = Callable[[Frame], "bool | None"]
+IsProgress = Callable[[Frame], bool | None]
 
 _FLOOD = 16
 """A healthy stream needs fewer frames read in one batch."""
@@ -20,7 +20,7 @@ _COUNTER_OR_PADDING = re.compile(
 )
 
 
-class Readings(dict[bytes, "Reading | None"]):
+class Readings(dict[bytes, Reading | None]):
     """By raw frame. None is a keep-alive that says nothing."""
 
     def __init__(self, framer: Framer, is_progress: IsProgress | None, *, is_pull: bool) -> None:

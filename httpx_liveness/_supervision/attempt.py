@@ -8,6 +8,7 @@ from math import inf
 from typing import NamedTuple
 
 from .. import _clock
+from .._clock import Stamp
 from .._network.pool import Lease
 from .._network.wire import Wire
 from .._progress.dialects import Dialect
@@ -15,7 +16,7 @@ from .._progress.meter import Meter
 from .._status import Phase
 from . import states, verdicts
 from .probes import ProbeTally
-from .stopwatch import Stamp, Stopwatch
+from .stopwatch import Stopwatch
 from .verdicts import Verdict
 
 
@@ -83,7 +84,7 @@ class Attempt:
         self._held: deque[bytes] | None = None
         self._on_next_chunk: Callable[[], None] | None = None
 
-    # The owner's steps. The first five are those of a wire's `Observer`.
+    # The owner's steps. Its wire takes some of them, as on an `Observer`.
 
     def connect_started(self) -> None:
         self._advance("connect")

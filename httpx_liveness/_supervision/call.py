@@ -6,16 +6,16 @@ from math import inf
 from typing import NamedTuple, Protocol
 
 from .. import _clock
+from .._clock import Stamp
 from .._limits import Limits
 from .._process import unique_ids
-from .._progress.meter import SSE
+from .._progress.bodies import SSE
 from .._status import CallStatus, EventType
 from .._text import seconds
 from .._threads import Lock
 from . import states, verdicts
 from .attempt import Attempt, Head
 from .states import CallEffect, CallEvent, CallState
-from .stopwatch import Stamp
 from .verdicts import Verdict
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf
 
+from .._clock import Stamp
 from .call import Call
-from .stopwatch import Stamp
 from .waits import current_wait
 
 _SOON = 0.05

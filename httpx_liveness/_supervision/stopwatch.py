@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-Stamp = tuple[float, float]
-"""A moment: the time, and the stopwatch's reading at that time."""
+from .._clock import Stamp
 
 
 class Stopwatch:

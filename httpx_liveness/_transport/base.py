@@ -13,7 +13,7 @@ from .._network import stock
 from .._network.keepalive import SocketOption, SocketOptions, TCPKeepalive
 from .._network.pool import Pool
 from .._network.stock import Route
-from .._progress.judge import IsProgress
+from .._progress.readings import IsProgress
 from .._reporting.ledger import Ledger
 from .._reporting.reporter import Reporter
 from .._settings import Precedence, Settings, describe

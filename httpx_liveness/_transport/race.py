@@ -15,7 +15,7 @@ from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._hedging import policy
-from .._progress.meter import SSE
+from .._progress.bodies import SSE
 from .._supervision import verdicts
 from .._supervision.attempt import Attempt, AttemptStopped
 from .._supervision.monitor import Monitor

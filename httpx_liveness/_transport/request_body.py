@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._progress.dialects import MODEL_LIMIT
+
 _SMALL = 32 * 1024  # Up to here, parsing it all is cheap.
 _WINDOW = 16 * 1024
-_MODEL_LIMIT = 256
 
 # The limits, which bound the time and the memory that any body can take.
 _SEARCH_LIMIT = 64 * 1024 * 1024  # Bytes in which a key is looked for, from the end.
@@ -126,7 +127,7 @@ class RequestBody:
         self.content = content
         self._get = _members(content) if content else None
         model, stream = self._member("model"), self._member("stream")
-        self.model = model[:_MODEL_LIMIT] if isinstance(model, str) else None
+        self.model = model[:MODEL_LIMIT] if isinstance(model, str) else None
         self.stream = stream if isinstance(stream, bool) else None
 
     def _member(self, key: str) -> object:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._network.keepalive import SocketOptions
 from .._network.pool import Pool
-from .._progress.judge import IsProgress
+from .._progress.readings import IsProgress
 from .._reporting.reporter import Reporter
 from .._settings import Precedence
 from .._supervision.breaker import Breaker

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-Timeouts = dict[str, "float | None"]
+Timeouts = dict[str, float | None]
 
 
 def chosen(timeouts: Mapping[str, float | None], library_default: object) -> Timeouts:

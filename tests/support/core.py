@@ -2,8 +2,9 @@
 
 from httpx_liveness import _clock
 from httpx_liveness._limits import Limits
+from httpx_liveness._progress.bodies import SSE
 from httpx_liveness._progress.dialects import CHAT
-from httpx_liveness._progress.meter import SSE, Meter
+from httpx_liveness._progress.meter import Meter
 from httpx_liveness._supervision.attempt import Attempt, Head, Subject
 from httpx_liveness._supervision.call import Call
 

@@ -1,8 +1,9 @@
 """A `Meter` fed by hand, and a speaker of each dialect to feed it."""
 
 from httpx_liveness._progress import decoding
+from httpx_liveness._progress.bodies import SSE
 from httpx_liveness._progress.dialects import recognise
-from httpx_liveness._progress.meter import SSE, Meter, media_type
+from httpx_liveness._progress.meter import Meter, media_type
 from httpx_liveness.testing import _dialects
 
 CHAT = "/v1/chat/completions"
