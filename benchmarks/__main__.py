@@ -8,7 +8,7 @@ from importlib.metadata import version
 from . import cpu, hedging_cost, hostile, sdk, server, startup, waiting
 from .common import allow_many_files
 
-PARTS = ("sdk", "cpu", "hedging", "waiting", "scale", "hostile", "import", "status")
+PARTS = ("sdk", "cpu", "hedging", "waiting", "scale", "hostile", "import")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
@@ -31,7 +31,6 @@ with server.running() as (urls, ca):
         "scale": lambda: waiting.report_scale(urls, ca),
         "hostile": hostile.report,
         "import": startup.report_import,
-        "status": startup.report_status,
     }
     for part in options.parts or PARTS:
         reports[part]()

@@ -22,6 +22,7 @@ ASK = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "H
 TOKENS = 30
 ROUND_TRIP = 0.040
 PATIENCE = 300  # To connect, since 1,000 handshakes at once can take a while.
+ROUNDS = 7
 IN_A_ROW = 20
 PAUSED_STREAMS = 40
 
@@ -193,7 +194,7 @@ def report_memory(url, ca):
     row(*(f"{in_new_process('sdk', 'held', name, *job):.0f} kB" for name in transports(True)))
 
 
-def report(urls, ca, only=None, rounds=3):
+def report(urls, ca, only=None, rounds=ROUNDS):
     url, ca, only = urls["https"], str(ca), only or ""
     if names := [name for name in CPU if only in name]:
         report_cpu(url, ca, names, rounds)
@@ -206,7 +207,7 @@ def report(urls, ca, only=None, rounds=3):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sdk")
     parser.add_argument("--work", help='only "round trips", "memory" or the CPU rows so named')
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("job", nargs="?", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     allow_many_files()
