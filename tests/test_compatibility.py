@@ -76,6 +76,19 @@ kept = client.send(client.build_request("GET", sys.argv[2]), stream=True)
     assert python("-c", program, *urls, timeout=30).stdout == "200\n"
 
 
+@pytest.mark.parametrize("run", ["asyncio.run", "asyncio.new_event_loop().run_until_complete"])
+def test_an_idle_client_that_outlives_the_modules_at_exit_is_silent(run, provide):
+    program = f"""
+import asyncio, os, sys, httpx, httpx_liveness
+client = httpx.AsyncClient(transport=httpx_liveness.AsyncLivenessTransport())
+print({run}(client.get(sys.argv[1])).status_code)
+# Modules that are still held have their globals cleared, the last to be imported first.
+os.client, sys.held = client, list(sys.modules.values())
+"""
+    result = python("-c", program, provide("healthy").url)
+    assert (result.stdout, result.stderr) == ("200\n", "")
+
+
 @pytest.mark.parametrize(
     "moved", ["_utils.get_environment_proxies", "_utils.URLPattern", "_pool", "_network_backend"]
 )

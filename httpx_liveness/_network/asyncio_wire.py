@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import ssl
-from collections.abc import Awaitable
+import sys
+from collections.abc import Awaitable, Callable
 from types import ModuleType
 from typing import cast
 
@@ -48,8 +49,10 @@ class AsyncioWire(AsyncWire):
                 return
         sock.release(reset=self._reset)
 
-    def __del__(self) -> None:
-        # The loop holds a transport that is reading, so a client that is dropped would leak it.
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """The loop holds a transport that is reading, so a client that is dropped would leak it."""
+        if is_exiting():  # Any module's globals may be gone, and the system closes the socket.
+            return
         sock = self._socket
         if sock and sock.is_open and not self.loop.call_soon(sock.abort):
             sock.release()
