@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -47,7 +48,7 @@ def check(folder, source, extras):
     # Under --strict an unused ignore is an error, so this fails if the types are not seen.
     (folder / "user.py").write_text(TYPED + WITH_EXTRAS * bool(extras))
     run(sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "user.py")
-    print(f"ok: {source.rpartition('/')[2] if source.startswith('file') else 'git URL'} {extras}")
+    return f"ok: {source.rpartition('/')[2] if source.startswith('file') else 'git URL'} {extras}"
 
 
 with tempfile.TemporaryDirectory() as temporary:
@@ -59,5 +60,8 @@ with tempfile.TemporaryDirectory() as temporary:
     cases = [
         (source, extras) for source in (wheel.as_uri(), git_url) for extras in ("", "[httpx2,otel]")
     ]
-    for number, case in enumerate([*cases, (sdist.as_uri(), "")]):
-        check(work / str(number), *case)
+    cases.append((sdist.as_uri(), ""))
+    with ThreadPoolExecutor(2) as pool:
+        checks = [pool.submit(check, work / str(n), *case) for n, case in enumerate(cases)]
+        for future in checks:
+            print(future.result())

@@ -146,7 +146,7 @@ def test_each_chunk_is_handed_on_before_the_next_is_sent(serve, client, tls):
 
 
 @posix_only
-@pytest.mark.parametrize("kind", ["httpx-sync"])
+@pytest.mark.parametrize("kind", ["httpx-sync", "httpx2-sync"])
 def test_a_slow_upload_where_the_kernel_tells_nothing(serve, connect, stack):
     path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "socket")
     listener = socket.create_server(path, family=socket.AF_UNIX)
