@@ -40,7 +40,8 @@ def check(folder, source, extras):
     folder.mkdir()
     python = folder / "venv/bin/python"
     run(sys.executable, "-m", "venv", "venv")
-    run(python, "-m", "pip", "install", "--quiet", f"httpx-liveness{extras} @ {source}")
+    requirement = f"httpx-liveness{extras} @ {source}"
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", requirement)
     assert b"StreamStalled" in run(python, "-m", "httpx_liveness", "demo")
     guarded = "import httpx; print(httpx.HTTPTransport.handle_request.__wrapped__)"
     run(folder / "venv/bin/httpx-liveness", "run", "-c", guarded)
