@@ -9,7 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TYPED = """
 import httpx
-from httpx_liveness import CallStatus, LivenessTransport, scope
+from httpx_liveness import CallStatus
+from httpx_liveness import LivenessTransport
+from httpx_liveness import scope
 
 transport = LivenessTransport(stall_timeout=5, hosts={"*.example.com": {"max_call_seconds": 0}})
 client = httpx.Client(transport=transport)

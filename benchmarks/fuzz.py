@@ -18,8 +18,8 @@ import zstandard
 
 with atheris.instrument_imports(include=["httpx_liveness._progress"]):
     from httpx_liveness._progress import eventstream, rules
+    from httpx_liveness._progress.body_progress import BodyProgress
     from httpx_liveness._progress.dialects import recognise
-    from httpx_liveness._progress.meter import Meter
 
 from httpx_liveness.testing import _dialects
 
@@ -46,7 +46,7 @@ SEEDS = [
 
 def verdict(media, codings, path, body, size):
     call = recognise("POST", path, "")
-    meter = Meter(media, codings, path, dialect=call and call.dialect, repeat_limit=2)
+    meter = BodyProgress(media, codings, path, dialect=call and call.dialect, repeat_limit=2)
     for start in range(0, len(body), size):
         meter.add((min(start + size, len(body)), 0), body[start : start + size])
         if size % 2:

@@ -8,7 +8,7 @@ import os
 
 import openai
 
-from httpx_liveness._hedging import pace
+from httpx_liveness._policy import pace
 from httpx_liveness.httpx2 import AsyncLivenessTransport
 
 from .hedging_provider import SPEED

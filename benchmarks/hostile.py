@@ -12,9 +12,9 @@ import httpx
 import zstandard
 
 from httpx_liveness import AsyncLivenessTransport, StreamStalled
+from httpx_liveness._progress.body_progress import BodyProgress
 from httpx_liveness._progress.dialects import RESPONSES
 from httpx_liveness._progress.eventstream import MEDIA as BINARY
-from httpx_liveness._progress.meter import Meter
 from httpx_liveness.testing import FaultyProvider, _dialects
 from httpx_liveness.testing._server import Server
 
@@ -65,7 +65,7 @@ BODIES = {
 
 
 def judge(media, encoding, body):
-    meter = Meter(media, [encoding] if encoding else [], dialect=RESPONSES)
+    meter = BodyProgress(media, [encoding] if encoding else [], dialect=RESPONSES)
     started = time.process_time()
     for start in range(0, len(body), 65536):
         meter.add((1, 1), body[start : start + 65536])

@@ -36,15 +36,15 @@ FAULTS = [
     Fault(
         "outlived their limit",
         "the ceiling comes 15 s late",
-        "_limits.py",
+        "_core/limits.py",
         'get("max_call_seconds") or',
         '15 + get("max_call_seconds", inf) or',
     ),
     Fault(
         "healthy calls killed",
         "progress never resets the stall clock",
-        "_supervision/attempt.py",
-        "return (self.meter and self.meter.last) or self.moved",
+        "_core/attempt.py",
+        "return (self.progress and self.progress.last) or self.moved",
         "return self.moved",
     ),
     Fault(
@@ -71,7 +71,7 @@ FAULTS = [
     Fault(
         "bytes of two attempts",
         "a hedge that wins inherits what the first attempt held",
-        "_supervision/call.py",
+        "_core/call.py",
         "self._loser, self.attempt = self.attempt, self.hedge",
         "self.hedge._held.extendleft(self.attempt._held or ()); "
         "self._loser, self.attempt = self.attempt, self.hedge",
@@ -79,21 +79,21 @@ FAULTS = [
     Fault(
         "losers left running",
         "a hedge that loses is cut only when its call ends",
-        "_supervision/call.py",
+        "_core/call.py",
         "if effects and self.hedge:\n                self.hedge.stop(verdicts.DROPPED)",
         "pass",
     ),
     Fault(
         "no hedges won",
         "no hedge is ever sent",
-        "_supervision/monitor.py",
+        "_watchdog/monitor.py",
         "plan.launch()",
         "pass",
     ),
     Fault(
         "connections kept after late content",
         "content after the last frame is taken for harmless",
-        "_transport/leftover.py",
+        "_transport/drain.py",
         "self._meter.first_output is None and ",
         "",
     ),
@@ -107,7 +107,7 @@ FAULTS = [
     Fault(
         "no connections kept",
         "a close at the last frame cuts the connection",
-        "_transport/leftover.py",
+        "_transport/drain.py",
         "release(reuse=is_clean)",
         "release(reuse=False)",
     ),
@@ -125,14 +125,14 @@ FAULTS = [
     Fault(
         "failed children",
         "a forked child counts on its parent's supervisor thread",
-        "_threads.py",
+        "_runtime/threads.py",
         "        reset_after_fork(self)\n",
         "",
     ),
     Fault(
         "stray errors",
         "the supervisor's last check of a call raises",
-        "_supervision/monitor.py",
+        "_watchdog/monitor.py",
         "self._heartbeat.check(now)",
         "self._heartbeat.check()",
     ),
@@ -161,7 +161,7 @@ FAULTS = [
     Fault(
         "leaked threads",
         "the supervisor's thread never leaves",
-        "_supervision/supervisor.py",
+        "_watchdog/supervisor.py",
         "_LINGER = 1.0",
         "_LINGER = 1e6",
     ),
@@ -183,7 +183,7 @@ FAULTS = [
     Fault(
         "no steady streams finished",
         "a stall limit acts as a ceiling",
-        "_limits.py",
+        "_core/limits.py",
         'get("max_call_seconds") or',
         'min(self.stall, get("max_call_seconds", inf)) or',
     ),

@@ -17,8 +17,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from httpx_liveness._hedging.budget import Budget
-from httpx_liveness._hedging.pace import Pace, PaceKey
+from httpx_liveness._policy.budget import Budget
+from httpx_liveness._policy.pace import Pace, PaceKey
 
 from .common import heading, row
 

@@ -50,11 +50,11 @@ if TYPE_CHECKING:
     from ._httpx import AsyncLivenessTransport, LivenessTransport
     from ._install.installation import install, uninstall
     from ._network.keepalive import TCPKeepalive
+    from ._policy.scope import Scope, scope
     from ._progress.rules import Frame
     from ._settings import Settings
     from ._status import CallStatus, Event, EventType, Outcome, Phase
-    from ._supervision.scope import Scope, scope
-    from ._transport.directory import abort_all, calls, status_of
+    from ._transport.registry import abort_all, calls, status_of
 else:
     # A program on httpx2 should not load httpx, one that only catches errors needs no core, and
     # `run` imports this into programs that may need none of it.
@@ -70,8 +70,8 @@ else:
         "_progress.rules": ("Frame",),
         "_settings": ("Settings",),
         "_status": ("CallStatus", "Event", "EventType", "Outcome", "Phase"),
-        "_supervision.scope": ("Scope", "scope"),
-        "_transport.directory": ("abort_all", "calls", "status_of"),
+        "_policy.scope": ("Scope", "scope"),
+        "_transport.registry": ("abort_all", "calls", "status_of"),
     }
 
     def __getattr__(name):

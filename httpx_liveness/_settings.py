@@ -1,4 +1,4 @@
-"""Settings as people give them: checking, the environment, and the order of precedence.
+"""Settings as people give them: their checks, and their spelling as text.
 
 A checked layer is a dict without unset keys, in which a limit that is off is `math.inf`.
 """
@@ -8,8 +8,7 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
-from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 Layer = dict[str, Any]
@@ -124,7 +123,7 @@ def parse(name: str, text: str) -> object:
     return value
 
 
-def _from_environment(environ: Mapping[str, str]) -> Layer:
+def from_environment(environ: Mapping[str, str]) -> Layer:
     layer = {}
     for name in _NAMES:
         variable = f"HTTPX_LIVENESS_{name.upper()}"
@@ -138,37 +137,3 @@ def _from_environment(environ: Mapping[str, str]) -> Layer:
                 _warned.add((variable, text))
                 warnings.warn(f"ignoring {variable}: {error}", stacklevel=4)
     return layer
-
-
-def _patterns(table: object, where: str) -> list[tuple[str, Layer]]:
-    if table is None:
-        return []
-    if not isinstance(table, Mapping) or not all(isinstance(key, str) for key in table):
-        raise TypeError(f"{where} must map patterns to settings")
-    return [(key, check(value, f"{where}[{key!r}]")) for key, value in table.items()]
-
-
-def _first_match(patterns: list[tuple[str, Layer]], name: str) -> Layer:
-    return next((layer for pattern, layer in patterns if fnmatchcase(name, pattern)), {})
-
-
-class Precedence:
-    """The layers that a transport holds. They never change."""
-
-    def __init__(
-        self, settings: object, hosts: object, models: object, environ: Mapping[str, str]
-    ) -> None:
-        self.base = _from_environment(environ) | check(settings)
-        self._hosts = [(pattern.lower(), layer) for pattern, layer in _patterns(hosts, "hosts")]
-        self._models = _patterns(models, "models")
-
-    def explicit(self, host: str, model: str | None, inner: Iterable[Layer]) -> Layer:
-        """All that anybody set for a call. `inner` is its scopes, outermost first, then its own."""
-        merged = self.base.copy()
-        if self._hosts:
-            merged |= _first_match(self._hosts, host)
-        if self._models and model is not None:
-            merged |= _first_match(self._models, model)
-        for layer in inner:
-            merged |= layer
-        return merged

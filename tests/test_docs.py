@@ -11,8 +11,8 @@ from support.checks import ROOT, python
 from support.docs import examples
 
 import httpx_liveness
+from httpx_liveness._core import states
 from httpx_liveness._progress import rules
-from httpx_liveness._supervision import states
 from httpx_liveness.testing import ANSWER, BEHAVIOURS
 
 PAGES = [

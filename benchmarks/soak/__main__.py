@@ -56,8 +56,8 @@ def listen(soak):
 
 def census():
     """Descriptors are counted before a collection, so that no finalizer can hide a leak."""
-    patience = time.monotonic() + 3 * GRACE
-    while threading.active_count() > 1 and time.monotonic() < patience:
+    max_block_seconds = time.monotonic() + 3 * GRACE
+    while threading.active_count() > 1 and time.monotonic() < max_block_seconds:
         time.sleep(0.1)
     descriptors = len(os.listdir("/dev/fd"))
     gc.collect()

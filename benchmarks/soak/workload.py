@@ -280,9 +280,9 @@ class Soak:
             for library, backend in itertools.product(LIBRARIES, ("asyncio", "trio"))
         ]
         for group in (workers, others):
-            patience = max(deadline, time.monotonic()) + 6 * GRACE
+            max_block_seconds = max(deadline, time.monotonic()) + 6 * GRACE
             for thread in group:
-                thread.join(max(0, patience - time.monotonic()))
+                thread.join(max(0, max_block_seconds - time.monotonic()))
                 if thread.is_alive():
                     self.count("outlived their limit", f"{thread.name} never finished")
             done.set()

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._reporting.ledger_reader import read_forwards
 from .._text import printable
 from .histogram import Histogram
+from .ledger_reader import read_forwards
 from .output import NOTHING_TO_SHOW, SHOWN, counted, duration, failure, table
 from .suggestions import FEWEST_CALLS, MARGIN, SHORTEST_LIMIT, Patterns, suggest
 from .tally import MOST_GROUPS, OTHERS, Group, Name, Tally

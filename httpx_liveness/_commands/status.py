@@ -10,10 +10,10 @@ from dataclasses import asdict
 from itertools import chain, islice
 from typing import BinaryIO
 
-from .._reporting.ledger_reader import Entry
-from .._reporting.ledger_scan import Scan
 from .._status import CallStatus
 from .._text import printable
+from .ledger_reader import Entry
+from .ledger_scan import Scan
 from .output import NOTHING_TO_SHOW, SHOWN, duration, failure
 from .summary import Summary
 

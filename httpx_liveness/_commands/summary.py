@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from .._reporting.ledger_reader import Entry
 from .._text import printable
+from .ledger_reader import Entry
 from .output import table
 from .tally import OTHERS, Name, name_of, outcome_of
 

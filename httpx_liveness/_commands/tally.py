@@ -6,10 +6,10 @@ import sys
 from collections import Counter, OrderedDict
 from typing import NamedTuple, get_args
 
-from .._reporting.ledger_reader import Entry
 from .._settings import Settings
 from .._status import CallStatus, Outcome
 from .histogram import Histogram
+from .ledger_reader import Entry
 
 MOST_GROUPS = 2000
 _LONGEST_NAME = 300  # No host name is longer, and the transport cuts a model's name before that.

@@ -16,7 +16,7 @@ from .._transport.base import TransportBase
 from . import unguarded
 from .patch import Method, Patch
 from .selection import is_selected
-from .twins import Policy, Twin, Twins, twin_class
+from .shadow_transport import Policy, ShadowTransport, ShadowTransports, shadow_class
 
 if TYPE_CHECKING:
     import httpx
@@ -47,24 +47,28 @@ class Hooks:
     # Transports.
 
     def _guard(self, send: Method) -> Method:
-        kind = twin_class(self._stock_classes[0], "handle_request", send)
+        kind = shadow_class(self._stock_classes[0], "handle_request", send)
 
         def handle_request(transport: object, request: httpx.Request) -> object:
-            twin = self._twin(kind, transport, request)
-            return (twin.handle_request if twin else _bound(send, transport))(request)
+            shadow = self._shadow(kind, transport, request)
+            return (shadow.handle_request if shadow else _bound(send, transport))(request)
 
         return handle_request
 
     def _guard_async(self, send: Method) -> Method:
-        kind = twin_class(self._stock_classes[1], "handle_async_request", send)
+        kind = shadow_class(self._stock_classes[1], "handle_async_request", send)
 
         async def handle_async_request(transport: object, request: httpx.Request) -> object:
-            twin = self._twin(kind, transport, request)
-            return await (twin.handle_async_request if twin else _bound(send, transport))(request)
+            shadow = self._shadow(kind, transport, request)
+            return await (shadow.handle_async_request if shadow else _bound(send, transport))(
+                request
+            )
 
         return handle_async_request
 
-    def _twin(self, kind: type[Twin], transport: object, request: httpx.Request) -> Any:
+    def _shadow(
+        self, kind: type[ShadowTransport], transport: object, request: httpx.Request
+    ) -> Any:
         """None if the request is to go its usual way."""
         unguarded.note_arrival()
         policy = self._policy()
@@ -77,7 +81,7 @@ class Hooks:
         if part := "a transport with no pool" if pool is None else stock.custom_part(transport):
             unguarded.warn(request.url.host, part, "Guarding it would bypass that.")
             return None
-        return stock.kept_on(pool, Twins).under(policy, kind, pool)
+        return stock.kept_on(pool, ShadowTransports).under(policy, kind, pool)
 
     # Clients, which alone know of the transports that we cannot guard.
 

@@ -11,15 +11,16 @@ from typing import Any
 
 from .._hooks import OnEvent, event_hooks
 from .._network.keepalive import TCPKeepalive
-from .._process import reset_after_fork
+from .._policy.precedence import Precedence
 from .._progress.readings import IsProgress
-from .._settings import Precedence, Settings
-from .._threads import Lock
+from .._runtime.process import reset_after_fork
+from .._runtime.threads import Lock
+from .._settings import Settings
 from .._transport.base import check_arguments, chosen_ledger
 from .._typing import Unpack
 from .hooks import Hooks
 from .imports import LIBRARIES, WATCHED, watcher
-from .twins import Policy
+from .shadow_transport import Policy
 from .unguarded import DspyNotice
 
 
@@ -84,7 +85,7 @@ def install(
     hooks = {"is_progress": is_progress, "probe": probe, "hedge": hedge}
     check_arguments(tcp_keepalive, **hooks)
     ledger = chosen_ledger(ledger)
-    # Twins are made later, when the caller may have changed its tables or its working directory.
+    # Shadows are made later, when the caller may have changed its tables or its working directory.
     arguments = {
         "hosts": _copied(hosts),
         "models": _copied(models),

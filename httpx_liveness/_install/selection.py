@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from .._progress.dialects import recognise
+from .._request.body import RequestBody
 from .._transport.library import library_of
-from .._transport.request_body import RequestBody
 
 if TYPE_CHECKING:
     import httpx

@@ -17,9 +17,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Protocol
 
-from .. import _clock
+from .._runtime import clock
+from .._runtime.loops import Loop, Work
 from .keepalive import SocketOptions
-from .loops import Loop, Work
 from .wire import Wire
 
 disowned: list[object] = []
@@ -84,7 +84,7 @@ class AsyncWire(Wire):
 
     def _check(self, start: tuple[float, int] | None, turns: int, wake: Callable[[], None]) -> None:
         """On the loop: see whether one read or write outlasts enough turns to have been served."""
-        since, begun = start = start or (_clock.awake(), self._begun)
+        since, begun = start = start or (clock.awake(), self._begun)
         waiting = begun == self._begun != self._ended and not self.is_cut
         if waiting and turns:
             self.loop.call_soon(partial(self._check, start, turns - 1, wake))
@@ -109,17 +109,3 @@ class AsyncWire(Wire):
     async def sleep(self, seconds: float) -> None:
         """httpcore's pause between two attempts to connect."""
         await self.loop.wait(self.loop.event(), seconds)
-
-
-def new_async_wire(
-    httpcore: ModuleType, options: SocketOptions, backend: Any, loop: Loop
-) -> AsyncWire:
-    """`backend` is httpcore's own, which only trio's wire uses."""
-    # Imported late, since a sync program should not pay for importing asyncio.
-    if loop.library == "asyncio":
-        from .asyncio_wire import AsyncioWire
-
-        return AsyncioWire(httpcore, options, loop)
-    from .trio_wire import TrioWire
-
-    return TrioWire(httpcore, options, backend, loop)

@@ -17,7 +17,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, cast
 
-from .._threads import Lock
+from .._runtime.threads import Lock
 from .async_wire import borrowed, disowned
 from .guard import shut_down
 from .keepalive import TCPInfo, tcp_info

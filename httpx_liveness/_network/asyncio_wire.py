@@ -11,11 +11,11 @@ from typing import cast
 
 import anyio
 
+from .._runtime.loops import Loop, Work, running_loop
 from . import asyncio_connect
 from .async_wire import AsyncWire
 from .asyncio_socket import AsyncioSocket
 from .keepalive import SocketOptions, TCPInfo
-from .loops import Loop, Work, running_loop
 from .tls import Channel, TLSChannel
 
 _WRITES_A_TURN = 2  # A request's head and body. An upload must let the loop's other tasks run.

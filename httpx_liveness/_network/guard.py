@@ -23,8 +23,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from .. import _clock
-from .._threads import Lock, patience, start_thread
+from .._runtime import clock
+from .._runtime.threads import Lock, max_block_seconds, start_thread
 from .keepalive import TCPInfo, tcp_info
 from .readiness import is_ready, waiter
 
@@ -77,7 +77,7 @@ def _handshake(wrap: _Wrap, sock: socket.socket, timeout: float | None) -> socke
 
 
 def _deadline(timeout: float | None) -> float | None:
-    return None if timeout is None else _clock.awake() + timeout
+    return None if timeout is None else clock.awake() + timeout
 
 
 class GuardedSocket:
@@ -150,8 +150,8 @@ class GuardedSocket:
             self._wait = [writing]
             while True:
                 self._check_open()
-                left = math.inf if deadline is None else deadline - _clock.awake()
-                if self._waiters[writing](max(0, min(left, step, patience())) * 1000):
+                left = math.inf if deadline is None else deadline - clock.awake()
+                if self._waiters[writing](max(0, min(left, step, max_block_seconds())) * 1000):
                     return
                 if left <= 0:
                     raise TimeoutError("timed out")
@@ -196,7 +196,7 @@ class GuardedSocket:
             view = view[sent:]
             if not sent:
                 self._await(True, _deadline(timeout), _SLICE)
-                self.unblocked_at = _clock.awake()
+                self.unblocked_at = clock.awake()
 
     def replace(self, wrap: _Wrap, timeout: float | None) -> None:
         """Run a blocking handshake that takes a descriptor over into a new socket object."""
@@ -243,7 +243,7 @@ class GuardedSocket:
 
         A reader stops waiting before it takes any bytes, so it cannot have some in hand.
         """
-        now, wait = _clock.awake(), self._wait
+        now, wait = clock.awake(), self._wait
         if wait is None or self._inspect(lambda sock: is_ready(sock, wait[0]), if_closed=True):
             return -math.inf
         return now if self._wait is wait else -math.inf

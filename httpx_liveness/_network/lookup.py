@@ -7,7 +7,7 @@ import ipaddress
 import socket
 from functools import partial
 
-from .._threads import Mailbox, start_thread
+from .._runtime.threads import Mailbox, start_thread
 
 Address = tuple[object, ...] | str
 

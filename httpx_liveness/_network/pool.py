@@ -15,9 +15,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from .. import _clock
-from .._process import reset_after_fork
-from .._threads import Lock
+from .._runtime import clock
+from .._runtime.process import reset_after_fork
+from .._runtime.threads import Lock
 from .._typing import PoolLimits
 from .keepalive import SocketOptions
 from .stock import Core, Route, StandIn
@@ -26,8 +26,8 @@ from .wire import Observer, Wire
 if TYPE_CHECKING:
     import httpcore
 
-TICKET = "httpx_liveness.ticket"
-"""The request extension that carries a `Ticket` through the stock transport to the pool."""
+POOL_REQUEST = "httpx_liveness.pool_request"
+"""The request extension that carries a `PoolRequest` through the stock transport to the pool."""
 
 
 @dataclass(eq=False, frozen=True)
@@ -94,14 +94,14 @@ class Lease:
             pool.take_back(self, reuse=reuse)
         self.wake()
 
-    def set_aside(self) -> Aside | None:
+    def start_draining(self) -> DrainingConnection | None:
         """Give up the slot, and take the connection out of the reach of a release."""
         connection, self._connection = self._connection, None
         if connection is None or (pool := self._pool) is None:
             return None
-        aside = pool.set_aside(connection)
+        draining = pool.start_draining(connection)
         self.release()
-        return aside
+        return draining
 
     def hand_over(self) -> None:
         """After an upgrade, the connection is the response's to close. It takes no slot."""
@@ -115,17 +115,17 @@ class Lease:
         self._pool = self._connection = self._wake = None
 
 
-class Aside(NamedTuple):
+class DrainingConnection(NamedTuple):
     """A connection whose response has yet to end, and which no call is waiting for."""
 
     pool: Pool
     connection: Connection
 
     def release(self, *, reuse: bool) -> None:
-        self.pool.take_back_from_aside(self.connection, reuse=reuse)
+        self.pool.finish_draining(self.connection, reuse=reuse)
 
 
-class Ticket(NamedTuple):
+class PoolRequest(NamedTuple):
     """What the pool needs to know of an attempt."""
 
     lease: Lease
@@ -166,12 +166,12 @@ class Pool(StandIn):
         self._queue: OrderedDict[Lease, None] = OrderedDict()
         self._unwoken: set[Lease] = set()
         self._idle: dict[Connection, float] = {}  # With the time it came back. Oldest first.
-        self._aside: dict[Connection, float] = {}
+        self._draining: dict[Connection, float] = {}
 
     @property
     def connections(self) -> list[Core]:
         """As httpcore's pool has it."""
-        return [one.core for one in (*self._in_use.values(), *self._aside, *self._idle)]
+        return [one.core for one in (*self._in_use.values(), *self._draining, *self._idle)]
 
     # Slots.
 
@@ -217,7 +217,7 @@ class Pool(StandIn):
             connection = self._in_use.pop(lease, None)
             if connection and reuse and connection.core.is_available():
                 connection.wire.report_to(None)
-                self._idle[connection], connection = _clock.awake(), None
+                self._idle[connection], connection = clock.awake(), None
         if connection and reuse:
             connection.discard()
         if self._queue or self._unwoken:
@@ -226,18 +226,18 @@ class Pool(StandIn):
 
     # Connections that wait aside. They take no slot, and are the first to go when room is short.
 
-    def set_aside(self, connection: Connection) -> Aside:
+    def start_draining(self, connection: Connection) -> DrainingConnection:
         connection.wire.report_to(None)
         with self._lock:
-            self._aside[connection] = _clock.awake()
-        return Aside(self, connection)
+            self._draining[connection] = clock.awake()
+        return DrainingConnection(self, connection)
 
-    def take_back_from_aside(self, connection: Connection, *, reuse: bool) -> None:
+    def finish_draining(self, connection: Connection, *, reuse: bool) -> None:
         with self._lock:
-            if not self._take(self._aside, connection):  # It has been cut, or is another call's.
+            if not self._take(self._draining, connection):  # It has been cut, or is another call's.
                 return
             if reuse and connection.core.is_available():
-                self._idle[connection] = _clock.awake()
+                self._idle[connection] = clock.awake()
                 return
         connection.discard(reset=True)  # A server that is still writing would not notice less.
 
@@ -245,7 +245,7 @@ class Pool(StandIn):
 
     def _checkout(
         self,
-        ticket: Ticket,
+        pool_request: PoolRequest,
         request: httpcore.Request,
         place: object,
         new_wire: Callable[[], Wire],
@@ -254,7 +254,7 @@ class Pool(StandIn):
 
         `place` is the event loop, if any. A connection cannot move to another.
         """
-        lease, observer, trace = ticket.lease, ticket.observer, ticket.trace
+        lease, observer, trace = pool_request.lease, pool_request.observer, pool_request.trace
         origin = request.url.origin
         key = (origin.scheme, origin.host, origin.port, place)
         if self._must_wait(lease):
@@ -272,7 +272,7 @@ class Pool(StandIn):
                     request.extensions["trace"] = trace
                 else:
                     observer.send_started()
-                    if ticket.has_small_body:
+                    if pool_request.has_small_body:
                         idle.wire.join_next_two_writes()
                 return connection
         raise lease.route.httpcore.ConnectError("The call has ended")
@@ -282,7 +282,7 @@ class Pool(StandIn):
     ) -> Connection:
         with self._lock:
             self._wires.add(wire)
-        for spare in (self._aside, self._idle):
+        for spare in (self._draining, self._idle):
             for connection in list(spare):
                 if connection.wire.is_stranded and self._take(spare, connection):
                     connection.discard()
@@ -300,10 +300,10 @@ class Pool(StandIn):
 
     def _trim(self) -> None:
         room = min(self._max_idle, self._max - len(self._in_use))
-        for spare in filter(None, (self._aside, self._idle)):
+        for spare in filter(None, (self._draining, self._idle)):
             for connection, since in spare.copy().items():
-                has_room = len(self._aside) + len(self._idle) <= room
-                if has_room and _clock.awake() - since <= self._expiry:
+                has_room = len(self._draining) + len(self._idle) <= room
+                if has_room and clock.awake() - since <= self._expiry:
                     break
                 if self._take(spare, connection):
                     connection.discard()
@@ -312,7 +312,7 @@ class Pool(StandIn):
         with self._lock:
             wires = list(self._wires)  # First: the list may be all that keeps an idle one alive.
             self._idle.clear()
-            self._aside.clear()
+            self._draining.clear()
         for wire in wires:
             wire.cut()
         return wires

@@ -6,14 +6,16 @@ Neither cleans up after a failure: the call's end releases the lease, whoever br
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
 
-from .._threads import Mailbox
-from .async_wire import AsyncWire, new_async_wire
+from .._runtime.loops import Loop, running_loop
+from .._runtime.threads import Mailbox
+from .async_wire import AsyncWire
 from .http11 import read_directly
-from .loops import running_loop
+from .keepalive import SocketOptions
 from .patched import patched_pool
-from .pool import TICKET, Pool, Ticket
+from .pool import POOL_REQUEST, Pool, PoolRequest
 from .sync_wire import SyncWire
 
 if TYPE_CHECKING:
@@ -22,10 +24,24 @@ if TYPE_CHECKING:
 _SCHEMES = (b"http", b"https", b"ws", b"wss")
 
 
-def _finish(ticket: Ticket, request: Request, response: Response) -> Response:
-    if not ticket.caller_traces:
-        read_directly(ticket.lease.route, request, response)
-    ticket.on_response(response)
+def new_async_wire(
+    httpcore: ModuleType, options: SocketOptions, backend: Any, loop: Loop
+) -> AsyncWire:
+    """`backend` is httpcore's own, which only trio's wire uses."""
+    # Imported late, since a sync program should not pay for importing asyncio.
+    if loop.library == "asyncio":
+        from .asyncio_wire import AsyncioWire
+
+        return AsyncioWire(httpcore, options, loop)
+    from .trio_wire import TrioWire
+
+    return TrioWire(httpcore, options, backend, loop)
+
+
+def _finish(pool_request: PoolRequest, request: Request, response: Response) -> Response:
+    if not pool_request.caller_traces:
+        read_directly(pool_request.lease.route, request, response)
+    pool_request.on_response(response)
     return response
 
 
@@ -33,21 +49,21 @@ class SyncPool(Pool):
     """Waits for a slot by blocking the thread."""
 
     def handle_request(self, request: Request) -> Response:
-        httpcore = request.extensions[TICKET].lease.route.httpcore
+        httpcore = request.extensions[POOL_REQUEST].lease.route.httpcore
         patched = patched_pool(httpcore, "handle_request", self._handle)
         return patched.handle_request(request) if patched else self._handle(request)
 
     def _handle(self, request: Request) -> Response:
-        ticket: Ticket = request.extensions[TICKET]
+        pool_request: PoolRequest = request.extensions[POOL_REQUEST]
         try:
-            response = self._send(ticket, request)
+            response = self._send(pool_request, request)
         except Exception:
-            ticket.on_error()
+            pool_request.on_error()
             raise
-        return _finish(ticket, request, response)
+        return _finish(pool_request, request, response)
 
-    def _send(self, ticket: Ticket, request: Request) -> Response:
-        lease, httpcore = ticket.lease, ticket.lease.route.httpcore
+    def _send(self, pool_request: PoolRequest, request: Request) -> Response:
+        lease, httpcore = pool_request.lease, pool_request.lease.route.httpcore
         if request.url.scheme not in _SCHEMES:
             return lease.route.pool.handle_request(request)  # Raises the stock error.
         self._claim(lease)
@@ -58,7 +74,7 @@ class SyncPool(Pool):
                 changes.get(request.extensions["timeout"].get("pool"))
         while True:
             connection = self._checkout(
-                ticket, request, None, partial(SyncWire, httpcore, self._options)
+                pool_request, request, None, partial(SyncWire, httpcore, self._options)
             )
             try:
                 return connection.core.handle_request(request)
@@ -76,21 +92,21 @@ class AsyncPool(Pool):
     """Waits for a slot on the running loop."""
 
     async def handle_async_request(self, request: Request) -> Response:
-        httpcore = request.extensions[TICKET].lease.route.httpcore
+        httpcore = request.extensions[POOL_REQUEST].lease.route.httpcore
         patched = patched_pool(httpcore, "handle_async_request", self._handle)
         return await (patched.handle_async_request(request) if patched else self._handle(request))
 
     async def _handle(self, request: Request) -> Response:
-        ticket: Ticket = request.extensions[TICKET]
+        pool_request: PoolRequest = request.extensions[POOL_REQUEST]
         try:
-            response = await self._send(ticket, request)
+            response = await self._send(pool_request, request)
         except Exception:
-            ticket.on_error()
+            pool_request.on_error()
             raise
-        return _finish(ticket, request, response)
+        return _finish(pool_request, request, response)
 
-    async def _send(self, ticket: Ticket, request: Request) -> Response:
-        lease, httpcore = ticket.lease, ticket.lease.route.httpcore
+    async def _send(self, pool_request: PoolRequest, request: Request) -> Response:
+        lease, httpcore = pool_request.lease, pool_request.lease.route.httpcore
         if request.url.scheme not in _SCHEMES:
             return await lease.route.pool.handle_async_request(request)  # Raises the stock error.
         loop = running_loop()
@@ -115,7 +131,7 @@ class AsyncPool(Pool):
                     granted = loop.event()
                     await loop.wait(granted, request.extensions["timeout"].get("pool"))
                 while True:
-                    connection = self._checkout(ticket, request, loop.key, new_wire)
+                    connection = self._checkout(pool_request, request, loop.key, new_wire)
                     cast(AsyncWire, connection.wire).loop = loop
                     try:
                         return await connection.core.handle_async_request(request)

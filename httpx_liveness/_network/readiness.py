@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable
 from types import ModuleType
 
-from .._unpatched import unpatched
+from .._runtime.unpatched import unpatched
 
 Waiter = Callable[[float], object]
 """Waits for at most so many milliseconds, and returns something true if the socket is ready."""

@@ -10,8 +10,8 @@ import ssl
 from collections.abc import Callable
 from types import ModuleType
 
-from .. import _clock
-from .._threads import Mailbox
+from .._runtime import clock
+from .._runtime.threads import Mailbox
 from . import lookup
 from .guard import GuardedSocket
 from .keepalive import SocketOptions, TCPInfo
@@ -118,14 +118,14 @@ class SyncWire(Wire):
         family = getattr(socket, "AF_UNIX", None)
         if family is None:
             raise RuntimeError("This platform has no Unix sockets.")
-        started = _clock.awake()
+        started = clock.awake()
         while True:
             try:
                 self._connect(family, path, timeout)
                 return self
             except OSError as error:
                 # A full backlog can only be polled.
-                has_time = timeout is None or _clock.awake() - started < timeout
+                has_time = timeout is None or clock.awake() - started < timeout
                 if not (isinstance(error, BlockingIOError) and has_time):
                     raise self._error("Connect", error) from error
             self.sleep(0.01)

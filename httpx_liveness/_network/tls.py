@@ -12,7 +12,7 @@ import ssl
 import threading
 from typing import Protocol
 
-from .. import _clock
+from .._runtime import clock
 
 _RECORD = 16 * 1024
 _RECORDS_A_SEND = 16
@@ -54,9 +54,9 @@ class TLSChannel:
         self._order_lock = threading.Lock()  # Records must leave in the order they were made.
 
     def handshake(self, timeout: float | None) -> None:
-        started = _clock.awake()
+        started = clock.awake()
         while True:
-            left = None if timeout is None else started + timeout - _clock.awake()
+            left = None if timeout is None else started + timeout - clock.awake()
             try:
                 self.ssl_object.do_handshake()
             except ssl.SSLWantReadError:

@@ -8,11 +8,11 @@ import ssl
 from types import ModuleType
 from typing import Any
 
-from .._threads import Lock
+from .._runtime.loops import Loop, running_loop
+from .._runtime.threads import Lock
 from .async_wire import AsyncWire, borrowed, disowned
 from .guard import shut_down
 from .keepalive import SocketOptions, TCPInfo, tcp_info
-from .loops import Loop, running_loop
 
 
 class TrioWire(AsyncWire):

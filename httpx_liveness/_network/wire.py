@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Protocol
 
-from .. import _clock
+from .._runtime import clock
 from .keepalive import SocketOptions, TCPInfo, peer_given_up
 
 _WRITE_PIECE = 1024 * 1024  # An upload is seen to move each time that a piece has gone.
@@ -115,7 +115,7 @@ class Wire(ABC):
     def _heard(self, data: bytes) -> bytes:
         if not data and self.is_cut:  # On a close-delimited body, EOF would pass for the end.
             raise self._httpcore.ReadError("The connection was closed")
-        self.heard_at = _clock.awake()
+        self.heard_at = clock.awake()
         if self._reads_end_at is not None and self.heard_at >= self._reads_end_at:
             self._late_reads += 1
             if self._late_reads > _MOST_LATE_READS:
@@ -147,7 +147,7 @@ class Wire(ABC):
     def _timeout(self, timeout: float | None) -> float | None:
         """A proxy's handshake is part of connecting, though httpcore gives it no such timeout."""
         if self._reads_end_at is not None:
-            return max(0.0, self._reads_end_at - _clock.awake())
+            return max(0.0, self._reads_end_at - clock.awake())
         if timeout is None and self._connect_timeout is not None and self._in_handshake:
             return self._connect_timeout
         return timeout

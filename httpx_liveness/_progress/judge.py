@@ -13,7 +13,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import TypeVar
 
-from .._clock import Stamp
+from .._runtime.clock import Stamp
 from . import rules
 from .answer import Answer
 from .framing import Framer

@@ -1,1 +1,1 @@
-"""Events on their way to the logger, the ledger and `on_event`, and the ledger's reader."""
+"""Events on their way to the logger, the ledger and `on_event`."""

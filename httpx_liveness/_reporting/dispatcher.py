@@ -11,10 +11,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from .. import _clock
-from .._process import reset_after_fork
+from .._runtime import clock
+from .._runtime.process import reset_after_fork
+from .._runtime.threads import Mailbox, OnDemandThread
 from .._status import Event
-from .._threads import Mailbox, OnDemandThread
 
 CAPACITY = 10_000
 _BATCH = 256
@@ -97,7 +97,7 @@ class Dispatcher(Generic[Target]):
         reached, pause = Mailbox[bool](), 0.0002
         self._queue.put(reached)
         while not len(reached) and self._thread.ensure():
-            if _clock.awake() >= deadline:
+            if clock.awake() >= deadline:
                 self._report_drops()
                 return
             yield pause

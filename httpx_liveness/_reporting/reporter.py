@@ -16,11 +16,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from .. import _clock
+from .._core.call import Call
 from .._hooks import EventHook
+from .._runtime import clock
+from .._runtime.threads import sleep
 from .._status import Event, EventType
-from .._supervision.call import Call
-from .._threads import sleep
 from . import ledger, log
 from .dispatcher import Dispatcher
 from .ledger import Ledger
@@ -87,7 +87,7 @@ _records = Dispatcher("logging", _write_records)
 
 
 def _flush() -> Iterator[float]:
-    deadline = _clock.awake() + _FLUSH_SECONDS
+    deadline = clock.awake() + _FLUSH_SECONDS
     yield from _records.flush(deadline)
     yield from _hooks.flush(deadline)
 

@@ -7,17 +7,17 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from .._core import verdicts
+from .._core.attempt import Attempt, AttemptStopped
 from .._network.async_wire import AsyncWire
-from .._network.loops import Loop, running_loop
 from .._network.pools import AsyncPool
-from .._supervision import verdicts
-from .._supervision.attempt import Attempt, AttemptStopped
-from .._supervision.supervisor import supervisor
-from .._threads import LONGEST_WAIT, patience
+from .._runtime.loops import Loop, running_loop
+from .._runtime.threads import LONGEST_WAIT, max_block_seconds
 from .._typing import RequestT, ResponseT
+from .._watchdog.supervisor import supervisor
 from .base import TransportBase
+from .drain import Drain
 from .exchange import Exchange
-from .leftover import Leftover
 from .race import Entrant, Race, hold, must_hold
 
 if TYPE_CHECKING:
@@ -35,10 +35,10 @@ class AsyncTransport(TransportBase[RequestT, ResponseT]):
     async def handle_async_request(self, request: RequestT) -> ResponseT:
         stock_send = super().handle_async_request  # type: ignore[misc]
         loop = running_loop()
-        exchange = Exchange(self._shared, cast("httpx.Request", request), loop.current_task())
+        exchange = Exchange(self._state, cast("httpx.Request", request), loop.current_task())
         try:
             exchange.start(loop)
-            if patience() < LONGEST_WAIT:
+            if max_block_seconds() < LONGEST_WAIT:
                 loop.spawn(partial(_await_a_thread, loop, exchange.call.attempt))
             sender = _Sender(exchange, stock_send)
             reply = await sender.send(loop)
@@ -59,7 +59,7 @@ class AsyncTransport(TransportBase[RequestT, ResponseT]):
         self._end_calls()
         await super().aclose()  # type: ignore[misc]
         loop = running_loop()
-        for pause in self._shared.reporter.flush():
+        for pause in self._flush():
             await loop.wait(loop.event(), pause)
 
     async def __aexit__(self, *exc_info: object, **named: object) -> None:
@@ -67,7 +67,7 @@ class AsyncTransport(TransportBase[RequestT, ResponseT]):
 
 
 async def _await_a_thread(loop: Loop, attempt: Attempt) -> None:
-    while (pause := patience()) < LONGEST_WAIT and not attempt.verdict:
+    while (pause := max_block_seconds()) < LONGEST_WAIT and not attempt.verdict:
         await loop.wait(loop.event(), pause)
 
 
@@ -231,34 +231,34 @@ class AsyncBody:
 
     async def aclose(self) -> None:
         exchange, stream, chunks = self._sender.exchange, self._stream, self._chunks
-        if leftover := exchange.close_and_keep():
+        if drain := exchange.close_and_keep():
             self._stream = exchange.library.ByteStream(b"")
             self._chunks = aiter(self._stream)
-            await _read_leftover(leftover, stream, chunks)
+            await _read_drain(drain, stream, chunks)
         elif exchange.close() and not _is_on_another_loop(exchange.call.attempt):
             await stream.aclose()
             attempt = exchange.call.attempt
             await _clean_up(attempt, chunks if attempt.is_holding else None)
 
 
-async def _read_leftover(
-    leftover: Leftover, stream: httpx.AsyncByteStream, chunks: AsyncIterator[bytes]
+async def _read_drain(
+    drain: Drain, stream: httpx.AsyncByteStream, chunks: AsyncIterator[bytes]
 ) -> None:
     is_clean = is_handed_on = False
     try:
         with contextlib.suppress(Exception):
-            while not leftover.needs_a_helper:
+            while not drain.needs_a_helper:
                 if (chunk := await anext(chunks, None)) is None:
                     await stream.aclose()
                     is_clean = True
                     return None
-                if not leftover.is_harmless(chunk):
-                    leftover.end(is_clean=False)
+                if not drain.is_harmless(chunk):
+                    drain.end(is_clean=False)
                     return await _run_out(chunks)
-            leftover.pass_to_helper()
-            rest = partial(_read_leftover, leftover, stream, chunks)
-            cast(AsyncWire, leftover.wire).spawn_reader(rest)
+            drain.pass_to_helper()
+            rest = partial(_read_drain, drain, stream, chunks)
+            cast(AsyncWire, drain.wire).spawn_reader(rest)
             is_handed_on = True
     finally:
         if not is_handed_on:
-            leftover.end(is_clean=is_clean)
+            drain.end(is_clean=is_clean)

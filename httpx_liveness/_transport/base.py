@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import ssl
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Generic, cast
 
@@ -12,20 +12,21 @@ from .._hooks import OnEvent, check_hook, event_hooks
 from .._network import stock
 from .._network.keepalive import SocketOption, SocketOptions, TCPKeepalive
 from .._network.pool import Pool
+from .._network.routes import Routes
 from .._network.stock import Route
+from .._policy.breaker import Breaker
+from .._policy.precedence import Precedence
 from .._progress.readings import IsProgress
 from .._reporting.ledger import Ledger
 from .._reporting.reporter import Reporter
-from .._settings import Precedence, Settings, describe
+from .._settings import Settings, describe
 from .._status import CallStatus
-from .._supervision.breaker import Breaker
-from .._supervision.supervisor import supervisor
 from .._typing import URL, Cert, PoolLimits, Proxy, RequestT, ResponseT, Unpack
+from .._watchdog.supervisor import supervisor
 from .library import library_of
 from .prober import Prober
 from .retries import Chains
-from .routes import Routes
-from .shared import Shared
+from .state import TransportState
 
 if TYPE_CHECKING:
     from .hedge_request import MakeHedge
@@ -123,7 +124,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
         options = SocketOptions(tcp_keepalive or None, socket_options or ())
         make_stock = partial(getattr(module, self._stock_name), **arguments)
         routes = Routes(Route(self), make_stock, proxies)
-        self._shared = Shared(
+        self._state = TransportState(
             library=library,
             precedence=precedence,
             is_unix=uds is not None,
@@ -138,37 +139,41 @@ class TransportBase(Generic[RequestT, ResponseT]):
             breaker=Breaker(),
             chains=Chains(),
         )
-        stock.replace_pool(self, self._shared.pool)
+        stock.replace_pool(self, self._state.pool)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name == "_pool" and "_shared" in vars(self):
+        if name == "_pool" and "_state" in vars(self):
             stock.refuse("another _pool")
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        shared, in_flight = self._shared, len(supervisor.calls(self._shared))
-        settings = describe(shared.precedence.base)
-        return f"<{type(self).__name__} for {shared.library.name}{settings}, {in_flight} in flight>"
+        state, in_flight = self._state, len(supervisor.calls(self._state))
+        settings = describe(state.precedence.base)
+        return f"<{type(self).__name__} for {state.library.name}{settings}, {in_flight} in flight>"
 
     def calls(self) -> list[CallStatus]:
         """The calls in flight, oldest first."""
-        return supervisor.statuses(self._shared)
+        return supervisor.statuses(self._state)
 
     def status(self) -> CallStatus | None:
         """The newest call, active or ended. None before the first."""
-        newest = self._shared.newest
+        newest = self._state.newest
         return None if newest is None else newest.fresh_status()
 
     def abort(self, call_id: str, reason: str | None = None) -> bool:
         """End one call, from any thread. False if it had already ended."""
-        call = supervisor.find(self._shared, call_id)
+        call = supervisor.find(self._state, call_id)
         return call is not None and call.abort(reason)
 
     def abort_all(self, reason: str | None = None) -> int:
         """End every call in flight, from any thread. Returns how many it ended."""
-        return supervisor.abort_all(self._shared, reason)
+        return supervisor.abort_all(self._state, reason)
 
     def _end_calls(self) -> None:
-        for call in reversed(supervisor.calls(self._shared)):
+        for call in reversed(supervisor.calls(self._state)):
             call.close("its transport was closed")
-        self._shared.prober.close()
+        self._state.prober.close()
+
+    def _flush(self) -> Iterator[float]:
+        """The pauses for which `close` waits, so that pending events are delivered."""
+        return self._state.reporter.flush()

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
-from .._supervision.attempt import Attempt
+from .._core.attempt import Attempt
 
 if TYPE_CHECKING:
     import httpx

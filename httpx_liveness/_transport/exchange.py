@@ -13,23 +13,23 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from .._core import verdicts
+from .._core.attempt import Attempt, AttemptStopped
+from .._core.verdicts import Verdict
 from .._errors import make_error
-from .._network.loops import Loop
-from .._network.pool import TICKET, Ticket
-from .._progress.meter import Meter
-from .._supervision import verdicts
-from .._supervision.attempt import Attempt, AttemptStopped
-from .._supervision.verdicts import Verdict
+from .._network.pool import POOL_REQUEST, PoolRequest
+from .._progress.body_progress import BodyProgress
+from .._request.body import RequestBody
+from .._runtime.loops import Loop
 from . import timeouts
 from .admission import Admission, new_attempt
-from .directory import Extensions
+from .drain import Drain
 from .early_reads import WatchedStream
 from .heads import read_head
-from .leftover import Leftover
 from .library import library_of
 from .race import Entrant, FailedBody, Race, plan_race
-from .request_body import RequestBody
-from .shared import Shared
+from .registry import Extensions
+from .state import TransportState
 
 if TYPE_CHECKING:
     import httpcore
@@ -62,17 +62,17 @@ class Exchange:
     or close the call any more.
     """
 
-    def __init__(self, shared: Shared, request: httpx.Request, sender: object) -> None:
-        self._shared = shared
+    def __init__(self, state: TransportState, request: httpx.Request, sender: object) -> None:
+        self._state = state
         self._request = request
         self.library = library = library_of(request)
         self._asked_timeouts = dict(request.extensions.get("timeout") or ())
         self._timeouts = timeouts.chosen(self._asked_timeouts, library.default_timeout)
         body = RequestBody(library.body(request))
         self._has_small_body = 0 < len(body.content or b"") <= _SMALL_BODY
-        self._admission = Admission(shared, request, body, sender, self._timeouts)
+        self._admission = Admission(state, request, body, sender, self._timeouts)
         self.call = self._admission.call
-        self._keeps_timeouts = shared.keeps_timeouts or not self.call.limits.enforce
+        self._keeps_timeouts = state.keeps_timeouts or not self.call.limits.enforce
         if self._keeps_timeouts:
             self._timeouts = self._asked_timeouts.copy()
         self._first_failure: Verdict | Exception | None = None
@@ -91,7 +91,7 @@ class Exchange:
         return Entrant(self.call.attempt, self._request)
 
     def race(self) -> Race | None:
-        return plan_race(self._shared, self._admission, self._request)
+        return plan_race(self._state, self._admission, self._request)
 
     def outgoing(self, entrant: Entrant, trace: Trace) -> httpx.Request:
         """`trace` is the shell's callback for httpcore, which passes each step to `follow`."""
@@ -99,7 +99,7 @@ class Exchange:
         if attempt.verdict:
             raise AttemptStopped
         watch, explain = partial(self._watch, attempt), partial(self._explain, attempt)
-        ticket = Ticket(
+        pool_request = PoolRequest(
             attempt.lease,
             attempt,
             trace,
@@ -108,8 +108,8 @@ class Exchange:
             caller_traces="trace" in self._request.extensions,
             has_small_body=self._has_small_body,
         )
-        extensions = {**request.extensions, "timeout": self._timeouts, TICKET: ticket}
-        return self._shared.library.request(request, extensions)
+        extensions = {**request.extensions, "timeout": self._timeouts, POOL_REQUEST: pool_request}
+        return self._state.library.request(request, extensions)
 
     def follow(self, attempt: Attempt, step: str, info: Mapping[str, object]) -> Trace | None:
         """Take the phase from httpcore's trace. Returns the caller's own trace callback, if any."""
@@ -148,23 +148,23 @@ class Exchange:
         may_drain: bool = True,
     ) -> None:
         """An attempt has its headers. Only a body that we read ourselves can be ended cleanly."""
-        call, subject = self.call, attempt.subject
-        head, codings = read_head(status, headers, subject.method)
+        call, info = self.call, attempt.info
+        head, codings = read_head(status, headers, info.method)
         if not may_drain:
             head = head._replace(is_open_ended=False)
         elif call.head and attempt is call.attempt:  # A reconnect, behind the caller's headers.
             if not head.can_follow(call.head):
                 raise _CannotFollow
             self.resumed_with = b"" if call.bytes_received else None
-        meter = Meter(
+        progress = BodyProgress(
             head.media,
             codings,
-            subject.path,
-            self._shared.is_progress,
-            dialect=subject.dialect,
+            info.path,
+            self._state.is_progress,
+            dialect=info.dialect,
             repeat_limit=call.limits.repeat_limit,
         )
-        attempt.headers_arrived(head, meter)
+        attempt.headers_arrived(head, progress)
         self._admission.monitor.headers_arrived(attempt)
 
     def respond(self, response: httpx.Response, body: object) -> httpx.Response:
@@ -178,7 +178,7 @@ class Exchange:
             attempt.lease.hand_over()
         if is_upgrade or response.is_closed:  # A mock's response can come already read.
             call.finish(verdicts.COMPLETED)
-        response = self.library.response(response, self._shared.library, body)
+        response = self.library.response(response, self._state.library, body)
         response.extensions = Extensions(response.extensions, call)
         return response
 
@@ -193,10 +193,10 @@ class Exchange:
         if verdict.outcome == "aborted" or not isinstance(error, self.library.RequestError):
             return None
         body = self.library.stream_class(FailedBody)(held.attempt.drop_held(), error)
-        response = self._shared.library.Response(
+        response = self._state.library.Response(
             held.status,
             headers=held.headers,
-            stream=self._shared.library.ByteStream(b""),
+            stream=self._state.library.ByteStream(b""),
             extensions=held.extensions,
         )
         return self.respond(response, body)
@@ -223,11 +223,11 @@ class Exchange:
     def complete(self, attempt: Attempt) -> None:
         """The body has been read to its end, and its stream closed. A truncated one takes the
         way of a failure, since a reconnect may cure it."""
-        if meter := attempt.meter:
-            meter.end()
-            if meter.truncated and self.call.status_code == 200:
+        if progress := attempt.progress:
+            progress.end()
+            if progress.truncated and self.call.status_code == 200:
                 is_error = self.call.limits.require_complete
-                attempt.stop(verdicts.truncated(attempt.subject.host, is_error=is_error))
+                attempt.stop(verdicts.truncated(attempt.info.host, is_error=is_error))
         if attempt.verdict or not self.call.finish(verdicts.COMPLETED):
             raise AttemptStopped
 
@@ -236,28 +236,28 @@ class Exchange:
         """Whether this is the reader's own thread, and it has a chunk in hand."""
         return self._reader == threading.get_ident() and not self.call.attempt.stopwatch.running
 
-    def close_and_keep(self) -> Leftover | None:
+    def close_and_keep(self) -> Drain | None:
         """The response is being closed. If that is at the answer's last frame, this ends the call,
         and leaves the rest of the body to be read."""
         call, attempt = self.call, self.call.attempt
         if call.verdict or not self.is_between_reads or call.limits.drain == inf:
             return None
         attempt.catch_up()
-        meter = attempt.meter
+        progress = attempt.progress
         # The rest of a compressed body could not be told from more content.
-        if attempt.is_holding or not (meter and meter.complete) or meter.is_compressed:
+        if attempt.is_holding or not (progress and progress.complete) or progress.is_compressed:
             return None
-        if (aside := attempt.lease.set_aside()) is None:
+        if (aside := attempt.lease.start_draining()) is None:
             return None
-        leftover = None
+        drain = None
         try:
             call.give_up()
             if call.verdict and call.verdict.outcome == "completed":
-                leftover = Leftover(aside, attempt, call.limits.drain)
+                drain = Drain(aside, attempt, call.limits.drain)
         finally:
-            if leftover is None:  # An abort came first.
+            if drain is None:  # An abort came first.
                 aside.release(reuse=False)
-        return leftover
+        return drain
 
     def close(self) -> bool:
         """The response is being closed. False if a reader is at work, and will clean up."""
@@ -281,7 +281,7 @@ class Exchange:
         if isinstance(failure, Verdict):
             call.finish(failure)
         elif call.finish(verdicts.FAILED):
-            raise self.library.error(failure, self._shared.library)
+            raise self.library.error(failure, self._state.library)
         assert call.verdict is not None
         if call.verdict.is_whole and call.head:
             return False
@@ -291,12 +291,12 @@ class Exchange:
         call, head = self.call, self.call.head
         if call.verdict or call.reconnects >= call.limits.reconnects or call.has_given_progress:
             return False
-        is_between_frames = attempt.meter is None or attempt.meter.between_frames
+        is_between_frames = attempt.progress is None or attempt.progress.between_frames
         if head and not (head.status == 200 and head.is_open_ended and is_between_frames):
             return False
         if isinstance(failure, Verdict):
             return failure.outcome in ("stalled", "connection_lost", "truncated")
-        dropped = self._shared.library.dropped_connection
+        dropped = self._state.library.dropped_connection
         return isinstance(failure, dropped) and not attempt.is_connecting
 
     def _reconnect(self, attempt: Attempt, failure: Verdict | Exception) -> bool:
@@ -304,7 +304,7 @@ class Exchange:
         cause = failure.message if isinstance(failure, Verdict) else None
         call.end_attempt(attempt, verdicts.DROPPED)
         self._first_failure = self._first_failure or failure
-        successor = new_attempt(self._shared, self._request, call.subject, call.limits, fresh=True)
+        successor = new_attempt(self._state, self._request, call.info, call.limits, fresh=True)
         has_begun = call.reconnect(successor, cause or type(failure).__name__)
         self._admission.monitor.attempt_began()
         return has_begun
@@ -317,7 +317,7 @@ class Exchange:
     def _error(self, verdict: Verdict) -> Exception:
         call = self.call
         if verdict.message is None:  # The caller closed the response, and somebody read on.
-            verdict = verdicts.aborted(call.subject.host, "its response was closed")
+            verdict = verdicts.aborted(call.info.host, "its response was closed")
         message = verdict.message or ""
         if verdict.outcome == "failed":
             return self.library.ConnectTimeout(message, request=self._request)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from .._core.attempt import Head
 from .._progress import decoding
-from .._progress.meter import media_type
-from .._supervision.attempt import Head
+from .._progress.body_progress import media_type
 from .library import header_fields
 
 _REQUEST_IDS = (

@@ -13,22 +13,23 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
-from .. import _clock
-from .._limits import Limits
+from .._core import verdicts
+from .._core.attempt import Attempt
+from .._core.call import Call
+from .._core.limits import Limits
+from .._core.probes import Origin, Probe, ProbeResult
 from .._network.keepalive import SocketOptions, system_error
-from .._network.pool import TICKET, Lease, Ticket
+from .._network.pool import POOL_REQUEST, Lease, PoolRequest
 from .._network.pools import SyncPool
-from .._process import reset_after_fork
+from .._network.routes import Routes
+from .._request.info import RequestInfo
+from .._runtime import clock
+from .._runtime.process import reset_after_fork
+from .._runtime.threads import Lock, start_thread
 from .._status import EventType
-from .._supervision import verdicts
-from .._supervision.attempt import Attempt, Subject
-from .._supervision.call import Call
-from .._supervision.monitor import Monitor
-from .._supervision.probes import Origin, Probe, ProbeResult
-from .._supervision.supervisor import supervisor
-from .._threads import Lock, start_thread
+from .._watchdog.monitor import Monitor
+from .._watchdog.supervisor import supervisor
 from .library import Library
-from .routes import Routes
 
 if TYPE_CHECKING:
     from httpx import Request
@@ -65,14 +66,12 @@ class Prober:
         self._origins: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary()
 
     def obtain(
-        self, request: Request, subject: Subject, timeout: float, now: float, since: float
+        self, request: Request, info: RequestInfo, timeout: float, now: float, since: float
     ) -> Probe:
         """A probe that is running or started after `since`, or else a new one."""
         with self._lock:
-            probe, is_new = self._origins.setdefault(subject.origin, Origin()).probe(now, since)
-        if is_new and not start_thread(
-            "probe", partial(self._run, probe, request, subject, timeout)
-        ):
+            probe, is_new = self._origins.setdefault(info.origin, Origin()).probe(now, since)
+        if is_new and not start_thread("probe", partial(self._run, probe, request, info, timeout)):
             probe.finish(ProbeResult(None, "not sent: no thread"), now)
         return probe
 
@@ -88,21 +87,21 @@ class Prober:
         extensions = {k: v for k, v in request.extensions.items() if k == "sni_hostname"}
         return self._library.Request("HEAD", str(url), headers=headers, extensions=extensions)
 
-    def _run(self, probe: Probe, request: Request, subject: Subject, timeout: float) -> None:
+    def _run(self, probe: Probe, request: Request, info: RequestInfo, timeout: float) -> None:
         result = ProbeResult(None, "not sent")
         try:
-            result = self._send(self._make_request(request), subject, timeout)
+            result = self._send(self._make_request(request), info, timeout)
         except Exception as error:  # Only its type: a message can quote a header.
             result = ProbeResult(None, f"not sent: {type(error).__name__}")
         finally:
-            probe.finish(result, _clock.awake())
+            probe.finish(result, clock.awake())
 
-    def _send(self, request: Request, subject: Subject, timeout: float) -> ProbeResult:
+    def _send(self, request: Request, info: RequestInfo, timeout: float) -> ProbeResult:
         limits = Limits({**_NO_OTHER_LIMITS, "max_call_seconds": timeout})
         url = request.url
         route = self._routes.for_url(url).for_probes()
         httpcore, lease = route.httpcore, Lease(self._pool, route, fresh=True)
-        call = Call(Attempt(subject, lease), limits, _leave_supervisor)
+        call = Call(Attempt(info, lease), limits, _leave_supervisor)
         outgoing = httpcore.Request(
             request.method,
             httpcore.URL(
@@ -110,7 +109,11 @@ class Prober:
             ),
             headers=request.headers.raw,
             content=request.stream,
-            extensions={**request.extensions, "timeout": {}, TICKET: Ticket(lease, call.attempt)},
+            extensions={
+                **request.extensions,
+                "timeout": {},
+                POOL_REQUEST: PoolRequest(lease, call.attempt),
+            },
         )
         call.attempt.connect_started()
         supervisor.add(Monitor(call, supervisor.ring), outgoing, (self,))

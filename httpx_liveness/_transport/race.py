@@ -14,17 +14,17 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._hedging import policy
+from .._core import verdicts
+from .._core.attempt import Attempt, AttemptStopped
+from .._policy import hedging
 from .._progress.bodies import SSE
-from .._supervision import verdicts
-from .._supervision.attempt import Attempt, AttemptStopped
-from .._supervision.monitor import Monitor
+from .._request.body import RequestBody
+from .._request.info import describe_request
+from .._watchdog.monitor import Monitor
 from .admission import Admission, new_attempt
 from .hedge_request import hedge_request
 from .library import header_fields, library_of
-from .purpose import subject_of
-from .request_body import RequestBody
-from .shared import Shared
+from .state import TransportState
 
 if TYPE_CHECKING:
     import httpx
@@ -47,12 +47,12 @@ class Race:
 
     def __init__(
         self,
-        shared: Shared,
+        state: TransportState,
         monitor: Monitor,
         delay: float,
         make_request: Callable[[], httpx.Request | None],
     ) -> None:
-        self._shared = shared
+        self._state = state
         self._monitor = monitor
         self._call = monitor.call
         self._first = monitor.call.attempt
@@ -81,21 +81,21 @@ class Race:
 
     def enter_hedge(self) -> Entrant | None:
         """None if there is to be no hedge after all."""
-        call, shared = self._call, self._shared
+        call, state = self._call, self._state
         self._first.catch_up()
         if call.state != "running" or self._first.first_output:
             return None
         if (request := self._make_request()) is None:
             return None
         body = RequestBody(library_of(request).body(request))
-        subject = subject_of(request, header_fields(request.headers.raw), body)
-        hedge = self._hedge = new_attempt(shared, request, subject, call.limits, fresh=True)
-        account = (call.subject.origin, call.limits.hedge_budget)
-        if hedge.lease.take_free_slot() and policy.budget.spend(*account):
+        info = describe_request(request, header_fields(request.headers.raw), body)
+        hedge = self._hedge = new_attempt(state, request, info, call.limits, fresh=True)
+        account = (call.info.origin, call.limits.hedge_budget)
+        if hedge.lease.take_free_slot() and hedging.budget.spend(*account):
             if call.add_hedge(self._first, hedge):
                 self._monitor.attempt_began()
                 return Entrant(hedge, request)
-            policy.budget.refund(*account)
+            hedging.budget.refund(*account)
         return None
 
     def report_hedge(self, *, has_failed: bool) -> bool:
@@ -131,8 +131,8 @@ def hold(attempt: Attempt, chunk: bytes | None) -> None:
     if chunk is not None:
         with contextlib.suppress(AttemptStopped):  # The race's end finds the verdict.
             attempt.hold(chunk)
-    elif attempt.meter:
-        attempt.meter.end()
+    elif attempt.progress:
+        attempt.progress.end()
 
 
 def must_hold(attempt: Attempt) -> bool:
@@ -143,38 +143,38 @@ def must_hold(attempt: Attempt) -> bool:
 
 
 def _wins(attempt: Attempt) -> bool:
-    head, meter = attempt.head, attempt.meter
-    if head is None or meter is None or head.status != 200:
+    head, progress = attempt.head, attempt.progress
+    if head is None or progress is None or head.status != 200:
         return False
     if attempt.first_output:
         return attempt.has_good_output  # An overloaded provider sends a 200 and an error.
     # A subscription may be quiet for ever, and `is_progress` may see no output in a whole answer.
-    is_subscribed = attempt.subject.is_subscription and head.media == SSE
-    return is_subscribed or meter.finished or attempt.bytes_received > MOST_HELD
+    is_subscribed = attempt.info.is_subscription and head.media == SSE
+    return is_subscribed or progress.finished or attempt.bytes_received > MOST_HELD
 
 
-def plan_race(shared: Shared, admission: Admission, request: httpx.Request) -> Race | None:
+def plan_race(state: TransportState, admission: Admission, request: httpx.Request) -> Race | None:
     """For the call's present attempt. None if it cannot be hedged, and so holds nothing back."""
     call, monitor = admission.call, admission.monitor
-    subject, limits = call.subject, call.limits
+    info, limits = call.info, call.limits
     if limits.hedge_after == inf or call.hedge or call.verdict:
         return None
     if not call.reconnects:
-        policy.budget.earn(subject.origin, limits.hedge_budget)
-    if (delay := policy.delay(subject, limits)) == inf:
+        hedging.budget.earn(info.origin, limits.hedge_budget)
+    if (delay := hedging.delay(info, limits)) == inf:
         return None
     if admission.may_repeat:
-        return Race(shared, monitor, delay, partial(_second_request, shared, request))
+        return Race(state, monitor, delay, partial(_second_request, state, request))
     # Only `hedge=` can allow it, and is asked at once, so that a no costs the call nothing.
-    second = _second_request(shared, request) if shared.make_hedge else None
-    return None if second is None else Race(shared, monitor, delay, lambda: second)
+    second = _second_request(state, request) if state.make_hedge else None
+    return None if second is None else Race(state, monitor, delay, lambda: second)
 
 
-def _second_request(shared: Shared, request: httpx.Request) -> httpx.Request | None:
-    if shared.make_hedge is None:
+def _second_request(state: TransportState, request: httpx.Request) -> httpx.Request | None:
+    if state.make_hedge is None:
         return request
     try:
-        return hedge_request(request, library_of(request), shared.make_hedge)
+        return hedge_request(request, library_of(request), state.make_hedge)
     except Exception as error:  # Only its type: a message can quote a header.
         logger.warning("hedge= gave %s, so this call is not hedged", type(error).__name__)
         return None

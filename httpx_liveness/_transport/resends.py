@@ -10,8 +10,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
+from .._core.call import Call
 from .._errors import error_class
-from .._supervision.call import Call
 
 if TYPE_CHECKING:
     import httpx

@@ -10,8 +10,8 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING
 
-from .._process import reset_after_fork
-from .._supervision.call import Call
+from .._core.call import Call
+from .._runtime.process import reset_after_fork
 from . import resends
 
 if TYPE_CHECKING:

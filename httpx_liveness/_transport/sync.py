@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from .._core import verdicts
+from .._core.attempt import AttemptStopped
 from .._network.pools import SyncPool
-from .._supervision import verdicts
-from .._supervision.attempt import AttemptStopped
-from .._supervision.supervisor import supervisor
-from .._threads import Mailbox, sleep, start_thread
+from .._runtime.threads import Mailbox, sleep, start_thread
 from .._typing import RequestT, ResponseT
+from .._watchdog.supervisor import supervisor
 from .base import TransportBase
+from .drain import Drain
 from .exchange import Exchange
-from .leftover import Leftover
 from .race import Entrant, Race, hold, must_hold
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class SyncTransport(TransportBase[RequestT, ResponseT]):
     def handle_request(self, request: RequestT) -> ResponseT:
         stock_send = super().handle_request  # type: ignore[misc]
         thread = threading.current_thread()
-        exchange = Exchange(self._shared, cast("httpx.Request", request), thread)
+        exchange = Exchange(self._state, cast("httpx.Request", request), thread)
         try:
             exchange.start()
             sender = _Sender(exchange, stock_send)
@@ -51,7 +51,7 @@ class SyncTransport(TransportBase[RequestT, ResponseT]):
         """End the calls in flight and close the connections. Safe from any thread."""
         self._end_calls()
         super().close()  # type: ignore[misc]
-        for pause in self._shared.reporter.flush():
+        for pause in self._flush():
             sleep(pause)
 
     def __exit__(self, *exc_info: object, **named: object) -> None:
@@ -171,29 +171,27 @@ class Body:
 
     def close(self) -> None:
         exchange, stream, chunks = self._sender.exchange, self._stream, self._chunks
-        if leftover := exchange.close_and_keep():
+        if drain := exchange.close_and_keep():
             self._stream, self._chunks = exchange.library.ByteStream(b""), iter(())
-            _read_leftover(leftover, stream, chunks)
+            _read_drain(drain, stream, chunks)
         elif exchange.close():
             stream.close()
 
 
-def _read_leftover(
-    leftover: Leftover, stream: httpx.SyncByteStream, chunks: Iterator[bytes]
-) -> None:
+def _read_drain(drain: Drain, stream: httpx.SyncByteStream, chunks: Iterator[bytes]) -> None:
     is_clean = is_handed_on = False
     try:
         with contextlib.suppress(Exception):
-            while not leftover.needs_a_helper:
+            while not drain.needs_a_helper:
                 if (chunk := next(chunks, None)) is None:
                     stream.close()
                     is_clean = True
                     return
-                if not leftover.is_harmless(chunk):
+                if not drain.is_harmless(chunk):
                     return
-            leftover.pass_to_helper()
-            rest = partial(_read_leftover, leftover, stream, chunks)
-            is_handed_on = start_thread("leftover", rest)
+            drain.pass_to_helper()
+            rest = partial(_read_drain, drain, stream, chunks)
+            is_handed_on = start_thread("drain", rest)
     finally:
         if not is_handed_on:
-            leftover.end(is_clean=is_clean)
+            drain.end(is_clean=is_clean)

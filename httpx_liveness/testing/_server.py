@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import h11
 
-from .._clock import awake
 from .._network.guard import shut_down
+from .._runtime.clock import awake
 
 _Server = TypeVar("_Server", bound="Server")
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)

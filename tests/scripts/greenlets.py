@@ -26,7 +26,7 @@ if patching != "after-use":
 import httpx  # noqa: E402
 
 from httpx_liveness import CallAborted, LivenessTransport, StreamStalled  # noqa: E402
-from httpx_liveness._supervision.supervisor import supervisor  # noqa: E402
+from httpx_liveness._watchdog.supervisor import supervisor  # noqa: E402
 
 logging.disable()
 events = []

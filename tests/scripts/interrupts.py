@@ -17,7 +17,7 @@ from support.clients import Client, eventually, in_thread
 from support.interleaving import every_point
 
 import httpx_liveness
-from httpx_liveness._supervision import supervisor as supervision
+from httpx_liveness._watchdog import supervisor as supervision
 from httpx_liveness.testing._server import Server
 
 supervisor = supervision.supervisor
@@ -95,8 +95,8 @@ class Trial:
             assert self.error.startswith("CallAborted")
         if how == "scope" and self.point.where and not self.error:
             assert transport.status().state == "completed" and self.path in requests
-        eventually(lambda: (gc.collect(), not supervisor.calls(transport._shared))[1])
-        eventually(lambda: not transport._shared.pool._holders)
+        eventually(lambda: (gc.collect(), not supervisor.calls(transport._state))[1])
+        eventually(lambda: not transport._state.pool._holders)
         assert client.fetch(url + "/after").body == token() + DONE
         assert not (self.aborted and self.was_unsent and self.path in requests)
 

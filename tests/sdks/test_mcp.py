@@ -5,8 +5,9 @@ import pytest
 from support import programs
 from support.clients import eventually
 
-from httpx_liveness import StreamStalled, _clock, find_error
-from httpx_liveness._supervision.supervisor import supervisor
+from httpx_liveness import StreamStalled, find_error
+from httpx_liveness._runtime import clock
+from httpx_liveness._watchdog.supervisor import supervisor
 
 pytestmark = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
@@ -53,9 +54,9 @@ def test_a_notification_stream_stays_open(mode, url, recipe, monkeypatch):
         while [call.phase for call in transport.calls()] != ["receiving"]:
             await asyncio.sleep(0.01)
         [stream] = transport.calls()
-        awake, with_sleep = _clock.awake, _clock.with_sleep
-        monkeypatch.setattr(_clock, "awake", lambda: awake() + 86400)
-        monkeypatch.setattr(_clock, "with_sleep", lambda: with_sleep() + 86400)
+        awake, with_sleep = clock.awake, clock.with_sleep
+        monkeypatch.setattr(clock, "awake", lambda: awake() + 86400)
+        monkeypatch.setattr(clock, "with_sleep", lambda: with_sleep() + 86400)
         await asyncio.sleep(1.5)
         assert [call.call_id for call in transport.calls()] == [stream.call_id]
 

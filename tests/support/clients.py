@@ -51,8 +51,8 @@ def read_and_close(client, url, last=b"[DONE]\n\n"):
 
 def spare(client):
     """How many connections wait aside, and how many are idle."""
-    pool = client.transport._shared.pool
-    return len(pool._aside), len(pool._idle)
+    pool = client.transport._state.pool
+    return len(pool._draining), len(pool._idle)
 
 
 def transport_class(library, is_async, stock=False):

@@ -1,16 +1,17 @@
 """The call's core without sockets, threads or real time."""
 
-from httpx_liveness import _clock
-from httpx_liveness._limits import Limits
+from httpx_liveness._core.attempt import Attempt, Head
+from httpx_liveness._core.call import Call
+from httpx_liveness._core.limits import Limits
 from httpx_liveness._progress.bodies import SSE
+from httpx_liveness._progress.body_progress import BodyProgress
 from httpx_liveness._progress.dialects import CHAT
-from httpx_liveness._progress.meter import Meter
-from httpx_liveness._supervision.attempt import Attempt, Head, Subject
-from httpx_liveness._supervision.call import Call
+from httpx_liveness._request.info import RequestInfo
+from httpx_liveness._runtime import clock
 
 
 def make_attempt(origin="https://a.example", model="m", probes=None):
-    subject = Subject("POST", origin, origin[8:], "/v1/chat/completions", model)
+    subject = RequestInfo("POST", origin, origin[8:], "/v1/chat/completions", model)
     return Attempt(subject, FakeWire(), probes)
 
 
@@ -26,7 +27,7 @@ def send(attempt):
 
 
 def receive_headers(attempt):
-    attempt.headers_arrived(Head(200, SSE, None, True), Meter(SSE, [], dialect=CHAT))
+    attempt.headers_arrived(Head(200, SSE, None, True), BodyProgress(SSE, [], dialect=CHAT))
 
 
 class FakeWire:
@@ -46,7 +47,7 @@ class FakeWire:
         self.releases.add(reuse)
 
     def starved_at(self, wake):
-        return _clock.awake()
+        return clock.awake()
 
     def tcp_info(self):
         return None

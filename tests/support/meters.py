@@ -1,9 +1,9 @@
-"""A `Meter` fed by hand, and a speaker of each dialect to feed it."""
+"""A `BodyProgress` fed by hand, and a speaker of each dialect to feed it."""
 
 from httpx_liveness._progress import decoding
 from httpx_liveness._progress.bodies import SSE
+from httpx_liveness._progress.body_progress import BodyProgress, media_type
 from httpx_liveness._progress.dialects import recognise
-from httpx_liveness._progress.meter import Meter, media_type
 from httpx_liveness.testing import _dialects
 
 CHAT = "/v1/chat/completions"
@@ -24,7 +24,7 @@ def speaker(path):
 def make_meter(content_type=SSE, encoding="", path="", hook=None, **options):
     call = recognise("POST", path, "")
     media, codings = media_type(content_type), decoding.codings(encoding)
-    return Meter(media, codings, path, hook, dialect=call and call.dialect, **options)
+    return BodyProgress(media, codings, path, hook, dialect=call and call.dialect, **options)
 
 
 def watch(*steps, end=False, **options):

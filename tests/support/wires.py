@@ -7,9 +7,9 @@ import anyio
 import httpcore
 import pytest
 
-from httpx_liveness._network.async_wire import new_async_wire
 from httpx_liveness._network.keepalive import SocketOptions
-from httpx_liveness._network.loops import running_loop
+from httpx_liveness._network.pools import new_async_wire
+from httpx_liveness._runtime.loops import running_loop
 
 from .clients import require_trio
 

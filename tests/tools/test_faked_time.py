@@ -42,11 +42,11 @@ def test_a_healthy_call_outlives_a_jump(provide, connect):
 FIRST_IMPORT = """
 import time, freezegun
 with freezegun.freeze_time("2001-02-03") as frozen:
-    from httpx_liveness import _clock
-    before = _clock.awake(), _clock.with_sleep()
+    from httpx_liveness._runtime import clock
+    before = clock.awake(), clock.with_sleep()
     frozen.tick(1000)
     time.sleep(0.05)
-    print(_clock.awake() - before[0], _clock.with_sleep() - before[1])
+    print(clock.awake() - before[0], clock.with_sleep() - before[1])
 """
 
 

@@ -1,1 +1,0 @@
-"""When a waiting call gets a second attempt beside its first."""

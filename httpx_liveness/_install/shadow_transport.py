@@ -1,0 +1,107 @@
+"""A stock transport's shadow: a transport of ours that connects exactly as that one does."""
+
+from __future__ import annotations
+
+import dataclasses
+import ssl
+from collections.abc import Mapping
+from typing import Any
+
+from .._network import stock
+from .._policy.breaker import Breaker
+from .._runtime.process import reset_after_fork
+from .._runtime.threads import Lock
+from .._transport.async_ import AsyncTransport
+from .._transport.base import TransportBase
+from .._transport.library import library_of
+from .._transport.sync import SyncTransport
+from .patch import Method
+
+
+class Policy:
+    """What one `install` asked for. It never changes, and any thread may use its breaker."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self.arguments = arguments
+        self.host_patterns = [pattern.lower() for pattern in arguments["hosts"]]
+        self.breaker = Breaker()
+        """One for all shadows, since many programs make a client for each call."""
+
+
+class ShadowTransport(TransportBase[Any, Any]):
+    """Guards the selected requests of one stock transport, under one policy."""
+
+    _keeps_timeouts = True
+
+    def __init__(self, pool: object, policy: Policy, older: ShadowTransport | None) -> None:
+        """It takes over the connections of `older`, and so its keepalive."""
+        self.policy = policy
+        self.stock_pool = pool
+        self._keepalive: object = older._keepalive if older else policy.arguments["tcp_keepalive"]
+        arguments: dict[str, Any] = {
+            **policy.arguments,
+            **stock.pool_arguments(pool, library_of(self).module),
+            "tcp_keepalive": self._keepalive,
+        }
+        # The pool has its own context and proxy. This context goes unused, and is quick to make.
+        super().__init__(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), trust_env=False, **arguments)
+        connections = (older or self)._state.pool
+        self._state = dataclasses.replace(self._state, pool=connections, breaker=policy.breaker)
+        stock.replace_pool(self, connections)
+
+
+def shadow_class(stock_class: type, method_name: str, send: Method) -> type[ShadowTransport]:
+    """Its shadows send through `send`, so that no patch above ours sees a request twice."""
+
+    def borrow_pool(self: ShadowTransport, **unused: object) -> None:
+        stock.lend_pool(self.stock_pool, self)
+
+    lender = type("Lender", (stock_class,), {"__init__": borrow_pool, method_name: send})
+    shell = SyncTransport if method_name == "handle_request" else AsyncTransport
+    return type("ShadowTransport", (ShadowTransport, shell, lender), {})
+
+
+class ShadowTransports:
+    """The shadows of one stock pool: the newest, and older ones that may still have calls.
+
+    Any thread may use it. The lock covers changes to the list, which is replaced whole.
+    """
+
+    def __init__(self) -> None:
+        self._all: list[Any] = []
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = Lock()
+
+    def under(self, policy: Policy, kind: type[ShadowTransport], pool: object) -> ShadowTransport:
+        while True:
+            known = self._all
+            newest: ShadowTransport | None = known[-1] if known else None
+            if newest and newest.policy is policy:
+                return newest
+            renewed = [*(shadow for shadow in known if shadow.calls()), kind(pool, policy, newest)]
+            with self._lock:
+                if self._all is known:  # Otherwise another thread was quicker.
+                    self._all = renewed
+                    if not known:
+                        self._close_with(pool)
+
+    def _close_with(self, pool: Any) -> None:
+        """On the instance, so that it still happens after `uninstall`."""
+
+        def close() -> None:
+            type(pool).close(pool)
+            for shadow in self._all:
+                shadow.close()
+
+        async def aclose() -> None:
+            await type(pool).aclose(pool)
+            for shadow in self._all:
+                await shadow.aclose()
+
+        if hasattr(pool, "aclose"):
+            pool.aclose = aclose
+        else:
+            pool.close = close

@@ -1,0 +1,1 @@
+"""What calls have in common: layers of settings, scopes, and what earlier calls have taught."""

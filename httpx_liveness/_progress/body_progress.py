@@ -1,0 +1,305 @@
+"""Watches one body: when it made progress, and where in its answer it is.
+
+The reader only appends chunks to a short tail. They are judged when the tail fills, or when
+somebody needs the answer and calls `catch_up`, from any thread.
+"""
+
+from __future__ import annotations
+
+import codecs
+from math import inf
+from typing import Any
+
+from .._runtime.clock import Stamp
+from .._runtime.threads import Lock
+from . import bodies, decoding, rules
+from .answer import Answer
+from .dialects import Dialect
+from .eventstream import EventStream
+from .framing import Framer, ServerSentEvents
+from .judge import Judge
+from .readings import IsProgress
+
+_TAIL_BYTES = 16 * 1024
+_LONGEST_TAIL = 64 * 1024
+_CHUNK_OVERHEAD = 150  # What a chunk's stamp and its place in the tail weigh.
+
+# One compressed chunk may cost this much. Past either limit, every byte is progress.
+INFLATED_LIMIT = 16 * 1024 * 1024
+EFFORT_LIMIT = 1024 * 1024
+
+
+def media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].partition(",")[0].strip().lower()
+
+
+class BodyProgress:
+    """Only the reader calls `add` and `end`. Any thread may call `catch_up`, and read the rest.
+
+    Judging works on a copy of the judge, under the lock. One assignment then replaces the old
+    judge and the chunks that were judged. So nobody sees half a result, and an interrupt that
+    lands anywhere in `catch_up` loses nothing: the next call does the work again.
+    """
+
+    def __init__(
+        self,
+        media: str,
+        codings: list[str],
+        path: str = "",
+        is_progress: IsProgress | None = None,
+        *,
+        dialect: Dialect | None = None,
+        repeat_limit: float = 256,
+    ) -> None:
+        self._media = media
+        self._path = path
+        self._is_progress = is_progress
+        self._dialect = dialect
+        self._repeat_limit = repeat_limit
+        self._tail: list[Any] = [None]  # The judge, then a stamp, its chunk, and so on.
+        self._is_plain_frames = False
+        self._room = self._capacity = _TAIL_BYTES
+        self._lock = Lock()
+        self._is_busy = False
+        self._has_ended = False
+        self._start = b""  # Held until it shows what kind of body this is.
+        self._expect_bom = True
+        self._document: bytes | None = None  # The start of a JSON document.
+        self._first_byte: Stamp | None = None
+        self._last_byte: Stamp | None = None
+        self._longest_silence = 0.0
+        self._framer = bodies.framer_for(media, dialect is not None)
+        self._is_opaque = self._framer is None and not bodies.is_json(media)
+        is_read = dialect is not None or not self._is_opaque
+        self._inflate = decoding.inflater(codings) if is_read and codings else None
+        self._is_read = is_read and (not codings or self._inflate is not None)
+
+    def add(self, stamp: Stamp, chunk: bytes) -> bool:
+        """The chunk is never empty. False if it was only put aside, which takes no time."""
+        if self._is_plain_frames:  # The hot path: `_add_plain`, without the call.
+            self._tail += stamp, chunk
+            self._room -= len(chunk) + _CHUNK_OVERHEAD
+            if self._room >= 0:
+                return False
+            self._make_room()
+            return True
+        if self._is_read and self._inflate:
+            self._add_compressed(stamp, chunk, self._inflate)
+        elif self._is_read:
+            self._add_plain(stamp, chunk)
+        if not self._is_read or self._document is not None or self._is_opaque:
+            self._count(stamp)
+        return True
+
+    def _count(self, stamp: Stamp) -> None:
+        """In this body, every byte is progress."""
+        if (last := self._last_byte) is None:
+            self._first_byte = stamp
+        elif stamp[1] - last[1] > self._longest_silence:
+            self._longest_silence = stamp[1] - last[1]
+        self._last_byte = stamp
+
+    def _stop_reading(self) -> None:
+        self._is_read, self._inflate = False, None
+
+    def _add_compressed(self, stamp: Stamp, chunk: bytes, inflate: decoding.Inflate) -> None:
+        size, effort_before = 0, self._effort()
+        try:
+            for piece in filter(None, inflate(chunk)):
+                self._add_plain(stamp, piece)
+                size += len(piece)
+                too_much = size > INFLATED_LIMIT or self._effort() - effort_before > EFFORT_LIMIT
+                if too_much or not self._is_read:
+                    self._stop_reading()
+                    return
+        except Exception:  # A corrupt body is for the caller's own decoder to report.
+            self._stop_reading()
+
+    def _effort(self) -> int:
+        judge = self._judge
+        return judge.effort if judge else 0
+
+    def _add_plain(self, stamp: Stamp, text: bytes) -> None:
+        if self._tail[0] is None and self._document is None:
+            text = self._open(text)
+        if self._document is not None:
+            self._document += text[: rules.HEAD - len(self._document)]
+            if len(self._document) == rules.HEAD:
+                self._stop_reading()
+        elif text:
+            self._tail += stamp, text
+            self._room -= len(text) + _CHUNK_OVERHEAD
+            if self._room < 0:
+                self._make_room()
+
+    def _make_room(self) -> None:
+        # While nobody else asks, the tail grows, so that a burst is judged less often.
+        capacity = min(2 * self._capacity, _LONGEST_TAIL)
+        self.catch_up()
+        self._room = self._capacity = capacity
+
+    def _open(self, text: bytes) -> bytes:
+        """Find out what kind of body this is. Returns the text that is to be kept, if any."""
+        text, self._start = self._start + text, b""
+        framer, is_model_call = self._framer, self._dialect is not None
+        if framer is EventStream and self._expect_bom and text[0] <= 1:  # A length under 32 MiB.
+            return self._frame(framer(), text)
+        if self._expect_bom:
+            if codecs.BOM_UTF8.startswith(text) and text != codecs.BOM_UTF8:
+                self._start = text
+                return b""
+            self._expect_bom = False
+            text = text.removeprefix(codecs.BOM_UTF8)
+        if framer and not is_model_call:
+            return self._frame(framer(), text)
+        text = text.lstrip()
+        if is_model_call or not self._media:
+            if text.startswith(bodies.SSE_STARTS):
+                return self._frame(ServerSentEvents(), text)
+            if bodies.may_become_sse(text):
+                self._start = text
+                return b""
+        # Some gateways label a whole answer, or an error, as the stream that was asked for.
+        is_mislabelled = framer is ServerSentEvents and text.startswith((b"{", b"["))
+        if framer and framer is not EventStream and not is_mislabelled:
+            return self._frame(framer(), text)
+        if text:
+            self._document = b""
+        return text
+
+    def _frame(self, framer: Framer, text: bytes) -> bytes:
+        is_pull = self._path.rstrip("/").endswith("/api/pull")
+        answer = Answer(self._dialect, self._repeat_limit if self._dialect or is_pull else inf)
+        self._tail[0] = Judge(framer, answer, self._is_progress, is_pull=is_pull)
+        self._is_plain_frames = self._inflate is None
+        if self._is_opaque:  # Its bytes counted until they showed it to be SSE.
+            self._is_opaque, self._first_byte, self._last_byte = False, None, None
+            self._longest_silence = 0.0
+        return text
+
+    def catch_up(self, *, only_if_quick: bool = False) -> bool:
+        """Judge the tail. With `only_if_quick`, refuse to wait, run user code or do much work."""
+        tail = self._tail
+        judge, *pending = tail[:2]
+        if not pending:
+            return True
+        if only_if_quick and (
+            self._is_busy
+            or self._is_progress is not None
+            or judge.framer.data_held > _TAIL_BYTES
+            or any(len(chunk) > _TAIL_BYTES for chunk in tail[2:][-1:])
+        ):
+            return False
+        return self._judge_tail(is_end=False)
+
+    def end(self) -> None:
+        """The body has ended cleanly. A whole final frame counts without its blank line."""
+        judge, *pending = self._tail[:2]
+        has_work = pending or (judge and judge.holds_half_a_frame)
+        self._has_ended = not has_work or self._judge_tail(is_end=True)
+
+    def _judge_tail(self, *, is_end: bool) -> bool:
+        # Owned already only on re-entry, from a signal handler or from `is_progress`.
+        if self._lock._is_owned():  # type: ignore[attr-defined]
+            return False
+        with self._lock:
+            self._is_busy = True  # If an interrupt leaves it set, only quick calls are refused.
+            self._room = self._capacity = _TAIL_BYTES
+            tail = self._tail
+            count = len(tail)
+            judge = tail[0].copy()
+            judge.feed(tail[1:count:2], tail[2:count:2])
+            if is_end:
+                judge.end()
+            tail[:count] = [judge]
+            self._is_busy = False
+        return True
+
+    def after_fork(self) -> None:
+        self._lock, self._is_busy = Lock(), False
+
+    # What follows is true as of the last `catch_up`.
+
+    @property
+    def _judge(self) -> Judge | None:
+        judge: Judge | None = self._tail[0]
+        return judge
+
+    @property
+    def first(self) -> Stamp | None:
+        judge = self._judge
+        return (judge and (judge.first or judge.arriving)) or self._first_byte
+
+    @property
+    def last(self) -> Stamp | None:
+        judge = self._judge
+        return self._last_byte or (judge and (judge.arriving or judge.last)) or None
+
+    @property
+    def first_output(self) -> Stamp | None:
+        """The first progress that is more than an opening frame."""
+        judge = self._judge
+        arriving = judge.arriving if judge and judge.output_is_arriving else None
+        return (judge and judge.first_output) or arriving or self._first_byte
+
+    @property
+    def opens_with_error(self) -> bool:
+        if judge := self._judge:
+            return judge.answer.opens_with_error
+        return bodies.shows_an_error(self._document or b"")
+
+    @property
+    def longest_idle(self) -> float:
+        """The longest finished wait for progress since the first output, to within a second."""
+        judge = self._judge
+        return max(judge.longest_idle if judge else 0.0, self._longest_silence)
+
+    @property
+    def is_compressed(self) -> bool:
+        return self._inflate is not None
+
+    @property
+    def may_complete(self) -> bool:
+        """Whether this body could have a last frame. Until it starts, any type may prove SSE."""
+        return self._dialect is not None and self._is_read and self._document is None
+
+    @property
+    def _uncut_answer(self) -> Answer | None:
+        """The answer, if it is still followed, and ending the body here would cut no data."""
+        judge = self._judge
+        return judge.answer if judge and self._is_read and not judge.holds_half_a_frame else None
+
+    @property
+    def complete(self) -> bool:
+        """Whether a last frame has come, and nothing has reopened the answer."""
+        answer = self._uncut_answer
+        return answer is not None and answer.complete
+
+    @property
+    def finished(self) -> bool:
+        """Whether the answer has finished, with no output since."""
+        answer = self._uncut_answer
+        return answer is not None and answer.finished
+
+    @property
+    def answered(self) -> bool:
+        """Whether a reader who stops here has had the whole answer, on any path."""
+        judge = self._judge
+        return judge is not None and (judge.answer.complete or judge.answer.at_last_frame)
+
+    @property
+    def truncated(self) -> bool:
+        """After `end`: whether this was a model's stream, and it stopped short."""
+        if not (self._has_ended and self.may_complete):
+            return False
+        judge = self._judge
+        if judge is None:  # It ended before its start could show what it is.
+            return self._framer is not None or bool(self._start and not self._is_opaque)
+        if judge.framer.is_lost or (judge.first and judge.answer.shape is None):
+            return False
+        return judge.holds_half_a_frame or not judge.answer.concluded
+
+    @property
+    def between_frames(self) -> bool:
+        judge = self._judge
+        return not self._start and (judge is None or judge.framer.between_frames)

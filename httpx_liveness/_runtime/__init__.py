@@ -1,0 +1,1 @@
+"""Threads, greenlets, event loops, forks and clocks, as the rest of the package may use them."""

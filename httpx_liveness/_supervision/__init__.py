@@ -1,1 +1,0 @@
-"""The life of a call, and the thread that keeps every call's deadlines."""

@@ -1,0 +1,1 @@
+"""The thread that keeps every call's deadlines, and what it checks."""

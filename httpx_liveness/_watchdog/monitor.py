@@ -1,0 +1,177 @@
+"""When to look at a call, and the checks on the call as a whole. The time is passed in.
+
+A call that ends within its limits is never looked at.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+from .._core import verdicts
+from .._core.attempt import Attempt
+from .._core.call import Call
+from .._runtime import clock
+from .checks import Checks, check_connect
+from .heartbeat import Heartbeat
+from .waits import shortest_wait
+
+_SHORTEST_SLEEP = 0.5  # A smaller gap between the two clocks may be a thread's bad luck.
+
+
+class Total(NamedTuple):
+    """A scope's budget for all its calls."""
+
+    ends_at: float
+    seconds: float
+
+
+class _HedgePlan(NamedTuple):
+    """When to start a hedge, and how."""
+
+    delay: float
+    launch: Callable[[], object]
+
+
+class Monitor:
+    """The supervisor's view of one call.
+
+    Anybody may ask for a look. Everything else is for the supervisor's thread, but for `examine`,
+    which it may hand to one helper at a time.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        ring: Callable[[Monitor, float], None],
+        keepalive_budget: float = inf,
+        total: Total | None = None,
+    ) -> None:
+        """`ring` tells the supervisor of each time by which a look is wanted."""
+        self.call = call
+        self._ring = ring
+        self._total = total
+        self._keepalive_budget = keepalive_budget
+        self._wanted: list[float] = []  # Appending to it needs no lock.
+        self._checks: dict[Attempt, Checks] = {}
+        self._heartbeat = Heartbeat(call)
+        self._time_asleep = clock.with_sleep() - clock.awake()
+        self._slept = False
+        self._hedge_plan: _HedgePlan | None = None
+        self._hedged: Attempt | None = None
+
+    # Asking for a look.
+
+    @property
+    def due(self) -> float:
+        return min(self._wanted, default=inf)
+
+    def look_by(self, time: float) -> None:
+        self._wanted.append(time)
+        self._ring(self, time)
+
+    def wake(self) -> None:
+        self.look_by(-inf)
+
+    def attempt_began(self) -> None:
+        now, limits = clock.awake(), self.call.limits
+        first_limit = min(
+            self._ceiling_left(clock.with_sleep()),
+            limits.connect,
+            self._next_wait(),
+            limits.heartbeat_interval,
+            limits.probe_interval,
+            self._keepalive_budget / 2,  # A pooled connection may have been quiet for the rest.
+        )
+        self.look_by(now + first_limit)
+
+    def plan_hedge(self, delay: float, launch: Callable[[], object]) -> None:
+        """`launch` is called once the attempt has been sent for so long. It must not wait."""
+        self._hedge_plan = _HedgePlan(delay, launch)
+        self.look_by(clock.awake() + delay)
+
+    def call_off_hedge(self) -> None:
+        self._hedge_plan = None  # It would keep the owner from being collected.
+
+    def headers_arrived(self, attempt: Attempt) -> None:
+        self._expect_last_frame(attempt)
+        if attempt.may_drain and attempt.head and attempt.head.is_error:  # Its body may be empty.
+            self.look_by(clock.awake() + self.call.limits.drain)
+
+    def _expect_last_frame(self, attempt: Attempt) -> None:
+        """Have the next bytes bring a look within `drain_timeout`."""
+        drain = self.call.limits.drain
+        if drain < inf and attempt.may_drain:
+            attempt.call_at_next_chunk(lambda: self.look_by(clock.awake() + drain))
+
+    def notice_sleep(self, time_asleep: float) -> None:
+        if time_asleep - self._time_asleep > _SHORTEST_SLEEP:
+            self._slept = True
+            self.wake()
+        self._time_asleep = time_asleep
+
+    # A look: `begin_look`, and then `examine`. Each returns when to look again.
+
+    def begin_look(self, now: float, now_with_sleep: float) -> float:
+        """The checks that need no judging, and so never wait for anything."""
+        self._wanted.clear()
+        ceiling_due = now + self.check_ceiling(now_with_sleep)
+        connects = (check_connect(self.call, attempt, now) for attempt in self.call.live_attempts)
+        return min(ceiling_due, self._check_hedge(now), *connects)
+
+    def check_ceiling(self, now_with_sleep: float) -> float:
+        """Returns the time that is left."""
+        call, total = self.call, self._total
+        if call.ceiling_from + call.limits.ceiling <= now_with_sleep:
+            call.enforce(verdicts.deadline_exceeded(call.info.host, call.limits.ceiling))
+        if total and total.ends_at <= now_with_sleep:
+            call.enforce(verdicts.total_exceeded(call.info.host, total.seconds))
+        return self._ceiling_left(now_with_sleep)
+
+    def _check_hedge(self, now: float) -> float:
+        """While a hedge is planned, the owner judges each chunk, and calls it off at the first
+        output."""
+        plan, attempt = self._hedge_plan, self.call.attempt
+        if plan is None or attempt is self._hedged:
+            return inf
+        due = (attempt.moved[0] if attempt.is_sent else now) + plan.delay
+        if due > now:
+            return due
+        self._hedged = attempt
+        plan.launch()
+        return inf
+
+    def _ceiling_left(self, now_with_sleep: float) -> float:
+        call, total = self.call, self._total
+        end = (
+            inf if "max_call_seconds" in call.exceeded else call.ceiling_from + call.limits.ceiling
+        )
+        if total and "total_seconds" not in call.exceeded:
+            end = min(end, total.ends_at)
+        return end - now_with_sleep
+
+    def examine(self, now: float, *, only_if_quick: bool = False) -> float | None:
+        """None if judging would not be quick, and this has to be done again where it may wait."""
+        call, due = self.call, inf
+        self._checks = {
+            attempt: self._checks.get(attempt)
+            or Checks(call, attempt, self._keepalive_budget, self.wake)
+            for attempt in call.live_attempts
+        }
+        for attempt, checks in self._checks.items():
+            self._expect_last_frame(attempt)  # Before judging, so that no chunk falls between.
+            checked = checks.run(now, slept=self._slept, only_if_quick=only_if_quick)
+            if checked is None:
+                return None
+            due = min(due, checked)
+        self._slept = False
+        return min(due, now + self._next_wait(), self._heartbeat.check(now))
+
+    def _next_wait(self) -> float:
+        """Progress, or the next phase, can begin a wait that needs a look so soon."""
+        call, limits = self.call, self.call.limits
+        wait = shortest_wait(call.attempt, limits)
+        if call.hedge and not call.hedge.verdict:
+            wait = min(wait, shortest_wait(call.hedge, limits))
+        return wait * limits.share_until_heartbeat

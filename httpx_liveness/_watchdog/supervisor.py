@@ -1,0 +1,203 @@
+"""The one thread that keeps the deadlines of all calls, sync and async.
+
+It runs no user code and waits for nothing but its inbox. Once a second it scans the calls: it
+gathers those that fall due within that second, notices whether the machine has slept, and ends
+those that have lost their owner. So a call whose first limit is further off costs a dict entry,
+and no wake-up.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import weakref
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import NamedTuple, TypeVar
+
+from .._core.call import Call
+from .._runtime import clock
+from .._runtime.loops import Loop
+from .._runtime.process import reset_after_fork
+from .._runtime.threads import Mailbox, OnDemandThread, log_error, start_thread
+from .._status import CallStatus
+from .monitor import Monitor
+
+_SCAN_INTERVAL = 1.0
+_LINGER = 1.0
+_WHILE_ASIDE = 0.05
+
+_Subject = TypeVar("_Subject")
+
+
+class _Owner(weakref.ref[object]):
+    """Posts itself to the inbox when the last means of reading or closing a call is collected."""
+
+    call: Call
+
+
+class Listing(NamedTuple):
+    """A call's entry in the supervisor's list."""
+
+    monitor: Monitor
+    groups: tuple[object, ...]
+    """The transport and the scopes through which the call can be found."""
+    owner: _Owner
+    loop: Loop | None
+
+
+class Supervisor:
+    """Any thread may list, find and unlist calls, each of which is one step on a dict.
+
+    The schedule belongs to the supervisor's own thread. A call stays listed until all the effects
+    of its end have run, so that a scan can complete them for an interrupted thread.
+    """
+
+    def __init__(self) -> None:
+        self._listings: dict[str, Listing] = {}
+        self._inbox: Mailbox[Monitor | _Owner | Call] = Mailbox()
+        self._order = itertools.count()
+        self.thread = OnDemandThread("supervisor", self._turn, lambda: bool(self._listings))
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        inherited, self._listings = self._listings, {}
+        self._inbox.forget()
+        self._soon: list[tuple[float, int, Monitor]] = []
+        self._aside: set[Monitor] = set()
+        self._next_scan = -inf
+        self._last_end = -inf
+        for listing in inherited.values():
+            listing.monitor.call.after_fork()
+
+    # For any thread.
+
+    def add(
+        self, monitor: Monitor, owner: object, groups: tuple[object, ...], loop: Loop | None = None
+    ) -> bool:
+        """False if there is no thread to be had, and so nobody to keep the call's limits yet."""
+        reference = _Owner(owner, self._inbox.put)
+        reference.call = monitor.call
+        self._listings[monitor.call.id] = Listing(monitor, groups, reference, loop)
+        monitor.attempt_began()
+        return self.thread.ensure()
+
+    def remove(self, call: Call) -> None:
+        self._last_end = clock.awake()
+        self._listings.pop(call.id, None)
+
+    def find(self, group: object, call_id: str) -> Call | None:
+        listing = self._listings.get(call_id)
+        return listing.monitor.call if listing and group in listing.groups else None
+
+    def calls(self, group: object) -> list[Call]:
+        """Oldest first."""
+        listings = self._listings.copy().values()
+        return [listing.monitor.call for listing in listings if group in listing.groups]
+
+    def statuses(self, group: object) -> list[CallStatus]:
+        statuses = (call.fresh_status() for call in self.calls(group))
+        return [status for status in statuses if status.active]
+
+    def abort_all(self, group: object, reason: str | None) -> int:
+        # Newest first, or a queued call could be sent on the slot that an older one frees.
+        return sum(call.abort(reason) for call in reversed(self.calls(group)))
+
+    def ring(self, monitor: Monitor, time: float) -> None:
+        # The monitor has noted the time first, and a scan moves `_next_scan` first. So one of the
+        # two sees the other.
+        if time < self._next_scan:
+            self._inbox.put(monitor)
+
+    def abandon(self, call: Call) -> None:
+        """Close a call from a finalizer, which may run while its thread holds any lock."""
+        if call.verdict is None:
+            self._inbox.put(call)
+
+    # For its own.
+
+    def _turn(self) -> bool:
+        now = clock.awake()
+        if not self._listings and now - self._last_end >= _LINGER:
+            self._next_scan, self._soon = -inf, []
+            return False
+        if now >= self._next_scan:
+            self._scan(now)
+        while self._soon and self._soon[0][0] <= now:
+            _guarded(self._look, heapq.heappop(self._soon)[2])
+        wake_at = min(self._soon[0][0] if self._soon else inf, self._next_scan)
+        if not self._listings:
+            wake_at = min(wake_at, self._last_end + _LINGER)
+        self._take(self._inbox.get(wake_at - clock.awake()))
+        for _ in range(len(self._inbox)):
+            self._take(self._inbox.get(0))
+        return True
+
+    def _take(self, item: Monitor | _Owner | Call | None) -> None:
+        if isinstance(item, Monitor):
+            heapq.heappush(self._soon, (item.due, next(self._order), item))
+        elif item is not None:
+            _guarded(_give_up, item.call if isinstance(item, _Owner) else item)
+
+    def _scan(self, now: float) -> None:
+        self._next_scan, self._soon = now + _SCAN_INTERVAL, []
+        time_asleep = clock.with_sleep() - clock.awake()
+        for monitor, _, owner, loop in self._listings.copy().values():
+            if monitor.call.verdict or owner() is None or (loop and loop.is_closed):
+                _guarded(_give_up, monitor.call)
+                continue
+            monitor.notice_sleep(time_asleep)
+            if monitor.due < self._next_scan:
+                self._take(monitor)
+
+    def _look(self, monitor: Monitor) -> None:
+        now = clock.awake()
+        if monitor.due > now or monitor.call.verdict:
+            return
+        due = now + _SCAN_INTERVAL  # In case a check raises.
+        try:
+            due = min(monitor.begin_look(now, clock.with_sleep()), self._examine(monitor, now))
+        finally:
+            monitor.look_by(due)
+
+    def _examine(self, monitor: Monitor, now: float) -> float:
+        """A tail that takes user code or a while to judge goes to a helper."""
+        if monitor in self._aside:
+            return now + _WHILE_ASIDE
+        if (due := monitor.examine(now, only_if_quick=True)) is not None:
+            return due
+        self._aside.add(monitor)
+        if start_thread("judge", partial(self._examine_aside, monitor)):
+            return inf
+        self._aside.discard(monitor)
+        return now + _WHILE_ASIDE
+
+    def _examine_aside(self, monitor: Monitor) -> None:
+        due = None
+        try:
+            due = monitor.examine(clock.awake())
+        finally:
+            self._aside.discard(monitor)
+            monitor.look_by(clock.awake() + _SCAN_INTERVAL if due is None else due)
+
+
+def _give_up(call: Call) -> None:
+    if call.verdict:
+        call.finish(call.verdict)
+    elif call.catch_up(only_if_quick=True):
+        call.give_up()
+    else:
+        start_thread("judge", call.give_up)
+
+
+def _guarded(step: Callable[[_Subject], None], subject: _Subject) -> None:
+    """One call's trouble must not cost the others their deadlines."""
+    try:
+        step(subject)
+    except Exception as error:
+        log_error("could not check a call", error)
+
+
+supervisor = Supervisor()

@@ -1,0 +1,159 @@
+import itertools
+import math
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.bodies import DONE, PING, SSE, data, delta, gzipper, token
+from support.meters import CHAT, CONVERSE, INVOKE, STREAM_PATHS, flags, make_meter, number, speaker
+
+from httpx_liveness._progress import body_progress, rules
+from httpx_liveness._progress.answer import Answer
+from httpx_liveness._progress.bodies import framer_for
+from httpx_liveness._progress.body_progress import BodyProgress
+from httpx_liveness._progress.dialects import recognise
+
+PIECES = [
+    *(PING, DONE, token(), delta(), delta(role="assistant"), token("x" * 5000)),
+    *(data({"choices": [], "usage": {"n": n}}) for n in (1, 2)),
+    data({"choices": [], "padding": "x" * 5000}),
+    data({"type": "response.in_progress"}),
+    *(data({"choices": [{"index": n, "finish_reason": "stop"}]}) for n in (0, 1)),
+    *(b"\n", b"\r", b"\r\n", b":", b" ", b"data", b"data:", b"event: ping\n", b"event: x\n"),
+    *(b"\xef\xbb\xbf", b"{}", b'{"response": "", "done": false}\n', b"x" * 4090),
+]
+bodies = st.lists(st.sampled_from(PIECES) | st.binary(max_size=6), max_size=25).map(b"".join)
+media_types = st.sampled_from(
+    [SSE, SSE, "application/x-ndjson", "application/json", "text/plain", ""]
+)
+paths = st.sampled_from(["", CHAT, CHAT, "/v1/responses"])
+
+
+def verdict(media, path, body, cuts, catch_up_each):
+    """Each chunk is stamped with the offset of its end."""
+    meter = make_meter(media, path=path, repeat_limit=2)
+    for start, end in itertools.pairwise([0, *cuts]):
+        meter.add((end, 0), body[start:end])
+        if catch_up_each:
+            meter.catch_up()
+    meter.catch_up()
+    before = flags(meter), meter.between_frames, bool(meter.first), bool(meter.first_output)
+    last = number(meter.last)
+    meter.end()
+    return last, before, flags(meter)
+
+
+def check_splits(media, path, body, catch_up_each, draws):
+    cuts = sorted({*draws.draw(st.lists(st.integers(1, len(body)))), len(body)})
+    last, *rest = verdict(media, path, body, range(1, len(body) + 1), False)
+    split_last, *split_rest = verdict(media, path, body, cuts, catch_up_each)
+    assert split_rest == rest
+    assert split_last == (last and next(cut for cut in cuts if cut >= last))
+
+
+@given(media_types, paths, bodies.filter(bool), st.booleans(), st.data())
+def test_the_verdict_does_not_depend_on_where_the_chunks_split(media, path, body, each, draws):
+    check_splits(media, path, body, each, draws)
+
+
+def frames_of(path):
+    say = speaker(path)
+    frames = [say.token(text) for text in ("a", "a", "b", " ", "\n", "")]
+    frames += [say.opening(), say.finish(), say.last(""), say.ping, say.comment]
+    frames += [say.frame({"vendor": {"n": 1}}), say.frame({"error": {"code": 1}})]
+    if path == CHAT:
+        frames += [data({"choices": [], "usage": {"n": n}}) for n in (1, 2)]
+        frames += [frame.replace(b'"index": 0', b'"index": 1') for frame in frames[:8]]
+    return list(filter(None, frames))
+
+
+@given(st.sampled_from([CONVERSE, INVOKE]), st.booleans(), st.data())
+def test_nor_does_that_on_binary_frames(path, each, draws):
+    pieces = st.sampled_from([*frames_of(path), speaker(path).token("x" * 4200), b"\0", b"\0" * 12])
+    body = b"".join(draws.draw(st.lists(pieces, min_size=1, max_size=8)))
+    check_splits(speaker(path).content_type, path, body, each, draws)
+
+
+def public(answer):
+    return {name: value for name, value in vars(answer).items() if not name.startswith("_")}
+
+
+class Eager:
+    """The reference: it reads every frame, in order, as it comes."""
+
+    def __init__(self, path, repeat_limit):
+        self.framer = framer_for(speaker(path).content_type, True)()
+        self.answer = Answer(recognise("POST", path, "").dialect, repeat_limit)
+        self.progress, self.since_output = [], []
+
+    def add(self, stamp, chunk):
+        for frame in filter(None, map(self.framer.parse, self.framer.take(chunk)[0])):
+            if (reading := rules.read(frame)) and self.answer.take(reading):
+                self.progress.append(stamp)
+                self.since_output += [stamp] * self.answer.has_output
+
+
+@pytest.mark.parametrize("path", STREAM_PATHS)
+@settings(max_examples=40)
+@given(st.randoms(use_true_random=True), st.sampled_from([1, 2, 4, math.inf]))
+def test_reading_lazily_gives_what_reading_every_frame_gives(path, random, repeat_limit):
+    meter = make_meter(speaker(path).content_type, path=path, repeat_limit=repeat_limit)
+    eager, reading = Eager(path, repeat_limit), 0.0
+    frames = random.sample(frames_of(path), random.randint(2, 8))
+    for time in range(60):
+        reading += random.choice([0] * 20 + [0.25, 0.75, 1, 3, 9])
+        frame = random.choice(frames)
+        meter.add((time, reading), frame)
+        eager.add((time, reading), frame)
+        if random.random() < 0.1 or time == 59:
+            meter.catch_up()
+            progress, output = eager.progress or [None], eager.since_output
+            assert (meter.first, meter.last) == (progress[0], progress[-1])
+            assert meter.first_output == next(iter(output), None)
+            gaps = [b[1] - a[1] for a, b in itertools.pairwise(output)]
+            assert meter.longest_idle == max([gap for gap in gaps if gap >= 1], default=0)
+            assert not progress[0] or public(body_progress._judge.answer) == public(eager.answer)
+
+
+@given(
+    media_types,
+    st.sampled_from([[], ["gzip"], ["deflate"], ["br"], ["zstd"]]),
+    st.lists((st.binary(min_size=1) | st.sampled_from(PIECES)), max_size=20),
+)
+def test_no_bytes_make_it_raise(media, codings, chunks):
+    meter = make_meter(media, *codings, path="/messages")
+    for stamp, chunk in enumerate(chunks, 1):
+        meter.add((stamp, stamp), chunk)
+    meter.end()
+    assert meter.last is None or 1 <= number(meter.first) <= number(meter.last) <= len(chunks)
+
+
+def held_after(media, codings, chunks):
+    meter = BodyProgress(media, codings)
+    tracemalloc.start()
+    try:
+        for chunk in chunks:
+            meter.add((1, 1), chunk)
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("media", [SSE, "application/x-ndjson", ""])
+@given(start=st.sampled_from(PIECES), unit=st.sampled_from(PIECES))
+def test_what_it_holds_is_bounded(media, start, unit):
+    chunk = unit * (100_000 // len(unit))
+    meter = BodyProgress(media, [])
+    for part in (start, *[chunk] * 8):
+        meter.add((1, 1), part)
+    framer = body_progress._judge and meter._judge.framer
+    held = [body_progress._start, *meter._tail[2::2]]
+    held += [v for v in (vars(framer).values() if framer else ()) if hasattr(v, "__len__")]
+    assert sum(map(len, held)) < 600_000
+
+
+def test_a_compressed_frame_without_end_is_not_kept():
+    encode = gzipper()
+    chunks = [encode(b"data: "), *(encode(b"x" * 1_000_000) for _ in range(20))]
+    assert held_after(SSE, ["gzip"], chunks) < 1_000_000
