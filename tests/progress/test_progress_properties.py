@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.bodies import DONE, PING, SSE, data, delta, gzipper, token
 from support.meters import CHAT, CONVERSE, INVOKE, STREAM_PATHS, flags, make_meter, number, speaker
 
-from httpx_liveness._progress import body_progress, rules
+from httpx_liveness._progress import rules
 from httpx_liveness._progress.answer import Answer
 from httpx_liveness._progress.bodies import framer_for
 from httpx_liveness._progress.body_progress import BodyProgress
@@ -113,7 +113,7 @@ def test_reading_lazily_gives_what_reading_every_frame_gives(path, random, repea
             assert meter.first_output == next(iter(output), None)
             gaps = [b[1] - a[1] for a, b in itertools.pairwise(output)]
             assert meter.longest_idle == max([gap for gap in gaps if gap >= 1], default=0)
-            assert not progress[0] or public(body_progress._judge.answer) == public(eager.answer)
+            assert not progress[0] or public(meter._judge.answer) == public(eager.answer)
 
 
 @given(
@@ -147,8 +147,8 @@ def test_what_it_holds_is_bounded(media, start, unit):
     meter = BodyProgress(media, [])
     for part in (start, *[chunk] * 8):
         meter.add((1, 1), part)
-    framer = body_progress._judge and meter._judge.framer
-    held = [body_progress._start, *meter._tail[2::2]]
+    framer = meter._judge and meter._judge.framer
+    held = [meter._start, *meter._tail[2::2]]
     held += [v for v in (vars(framer).values() if framer else ()) if hasattr(v, "__len__")]
     assert sum(map(len, held)) < 600_000
 
