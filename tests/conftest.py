@@ -6,6 +6,7 @@ import threading
 import hypothesis
 import pytest
 from support.clients import KINDS, Client
+from support.pairs import pytest_addoption, pytest_collection_modifyitems  # noqa: F401
 from support.tls import Authority
 
 from httpx_liveness.testing import FaultyProvider

@@ -6,8 +6,13 @@ import time
 
 import pytest
 
+from httpx_liveness import find_error
+
 ROOT = pathlib.Path(__file__).parents[2]
-# Only to tell "ended at its limit" from "ended by something else". benchmarks/ measures lateness.
+# How late a verdict may be. It allows for a loaded machine, and still fails a limit of 0.2 s that
+# fires ten times late. benchmarks/ measures the real lateness.
+VERDICT_SLACK = 1.5
+# How late the caller may hear of it, which includes building the request and waking the caller.
 SLACK = 3.0
 
 
@@ -18,6 +23,9 @@ def ends_at(limit, error, match=None):
         yield caught
     elapsed = time.monotonic() - started
     assert limit - 0.02 * (sys.platform == "win32") <= elapsed < limit + SLACK
+    ours = find_error(caught.value)
+    ended = ours.call.elapsed_seconds if ours else elapsed  # A stock error has no time of its own.
+    assert ended < limit + VERDICT_SLACK, f"a limit of {limit} s ended after {ended:.2f} s"
 
 
 def python(*arguments, timeout=100, check=True, **options):
