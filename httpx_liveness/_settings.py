@@ -28,6 +28,10 @@ class Settings(TypedDict, total=False):
     drain_timeout: float | None
     repeat_limit: int | None
     require_complete: bool | None
+    rescue_until: Literal["output", "text", "end", "off"] | None
+    max_attempts: int | None
+    outage_seconds: float | None
+    hold_seconds: float | None
     reconnects: int | None
     hedge_after: float | Literal["auto"] | None
     hedge_budget: float | None
@@ -48,12 +52,15 @@ _SWITCH_WORDS = {
     **dict.fromkeys(("0", "false", "no", "off"), False),
 }
 _COUNTS = ("repeat_limit", "reconnects", "breaker_threshold", "probe_failures")
+_RELEASE_POINTS = ("output", "text", "end", "off")
 _SECONDS = "a number of seconds, 0 or more"
 _WANTED = {
     **dict.fromkeys(_SWITCHES, "true or false"),
     **dict.fromkeys(_COUNTS, "an integer, 0 or more"),
     "hedge_after": f"auto, or {_SECONDS}",
-    "hedge_budget": "a number, 0 or more",
+    "hedge_budget": "a share of the calls, from 0 to 1",
+    "max_attempts": "an integer, 1 or more",
+    "rescue_until": "output, text, end or off",
 }
 
 
@@ -66,6 +73,11 @@ def checked(name: str, value: object, where: str) -> float | str:
         if value != "auto":
             raise ValueError(f'{where} must be a number or "auto", not {value!r}')
         return value
+    if name == "rescue_until":
+        if not isinstance(value, str) or value not in _RELEASE_POINTS:
+            kind = ValueError if isinstance(value, str) else TypeError
+            raise kind(f'{where} must be "output", "text", "end" or "off", not {value!r}')
+        return value
     if name in _SWITCHES:
         if not isinstance(value, bool):
             raise TypeError(f"{where} must be True or False, not {type(value).__name__}")
@@ -73,15 +85,32 @@ def checked(name: str, value: object, where: str) -> float | str:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{where} must be a number, not {type(value).__name__}")
     number = float(value)
+    if name == "max_attempts":
+        if not isinstance(value, numbers.Integral):
+            raise TypeError(f"{where} must be an integer, not {number!r}")
+        if number < 1:
+            raise ValueError(f"{where} must be 1 or more, not {number:g}")
+        return int(value)
+    if name == "hedge_budget" and not 0 <= number <= 1:
+        raise ValueError(f"{where} must be {_WANTED[name]}, not {number:g}")
     if not number >= 0:
         raise ValueError(f"{where} must be 0 or more, not {number:g}")
     # An allowance is not a limit: off is none, and `inf` would read as endless.
-    is_limit = name not in ("reconnects", "hedge_budget")
+    is_limit = name not in ("reconnects", "hedge_budget", "outage_seconds")
     if is_limit and number in (0, math.inf):
         return math.inf
     if name in _COUNTS and not isinstance(value, numbers.Integral):
         raise TypeError(f"{where} must be an integer, not {number!r}")
     return number
+
+
+def _check_together(layer: Layer, where: str) -> None:
+    if layer.get("max_attempts", math.inf) <= layer.get("reconnects", 0):
+        raise ValueError(
+            f"max_attempts={layer['max_attempts']} leaves no room for "
+            f"reconnects={layer['reconnects']:g}{where and ' in '}{where}: it counts the first "
+            "attempt too, so it must be the larger"
+        )
 
 
 def check(settings: object, where: str = "") -> Layer:
@@ -95,6 +124,7 @@ def check(settings: object, where: str = "") -> Layer:
             raise TypeError(f"unknown setting {place}; the settings are {', '.join(_NAMES)}")
         if value is not None:
             layer[name] = checked(name, value, place)
+    _check_together(layer, where)
     return layer
 
 
@@ -104,7 +134,7 @@ def describe(layer: Layer) -> str:
     return "".join(f" {name}={value}" for name, value in shown.items())
 
 
-_warned: set[tuple[str, str]] = set()
+_warned: set[str] = set()
 
 
 def parse(name: str, text: str) -> object:
@@ -112,6 +142,8 @@ def parse(name: str, text: str) -> object:
     try:
         if name == "label":
             return text
+        if name == "rescue_until":
+            return checked(name, text.lower(), name)
         if name == "hedge_after" and text.lower() == "auto":
             return "auto"
         if name in _SWITCHES:
@@ -133,7 +165,16 @@ def from_environment(environ: Mapping[str, str]) -> Layer:
         try:
             layer[name] = checked(name, parse(name, text), variable)
         except ValueError as error:
-            if (variable, text) not in _warned:
-                _warned.add((variable, text))
-                warnings.warn(f"ignoring {variable}: {error}", stacklevel=4)
+            _warn_once(f"ignoring {variable}={text!r}: {error}")
+    try:
+        _check_together(layer, "the environment")
+    except ValueError as error:
+        del layer["max_attempts"]
+        _warn_once(f"ignoring HTTPX_LIVENESS_MAX_ATTEMPTS: {error}")
     return layer
+
+
+def _warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(message, stacklevel=5)

@@ -9,6 +9,7 @@ Phase = Literal["queued", "connecting", "sending", "awaiting_headers", "receivin
 Outcome = Literal[
     "completed",
     "truncated",
+    "provider_error",
     "closed",
     "failed",
     "stalled",
@@ -38,7 +39,7 @@ class CallStatus:
     call_id: str
     label: str | None
     endpoint: str
-    """The URL without its userinfo and query."""
+    """The URL without its userinfo and query, and with `*` for each id or secret in its path."""
     method: str
     model: str | None
     active: bool
@@ -46,7 +47,7 @@ class CallStatus:
     """`active` or the outcome. Only a reader of the ledger can find a call `unsupervised`."""
     phase: Phase
     attempt: int
-    """1, plus one for each reconnect and each retry by an SDK."""
+    """1, plus one for each resend and each retry by an SDK."""
     response_seen: bool
     status_code: int | None
     elapsed_seconds: float
@@ -67,6 +68,15 @@ class CallStatus:
     hedged: bool = False
     """Whether a second attempt was sent beside the first."""
     hedge_won: bool = False
+    requests_sent: int = 1
+    """By this call: its first attempt, its hedges and its resends."""
+    held_bytes: int = 0
+    """Received, and kept from the caller so that the attempt can still be replaced."""
+    served_by: str | None = None
+    """The origin of the attempt whose head the caller got. None before that."""
+    rescued_from: str | None = None
+    """If a later attempt succeeded, what went wrong with the first: an outcome, a status such as
+    `http_503`, or `slow` if a hedge beat it."""
 
 
 @dataclass(frozen=True)
@@ -81,3 +91,5 @@ class Event:
     """A verdict's or a limit's message, the cause of a reconnect or hedge, or a probe's result."""
     first_progress_seconds: float | None = None
     """From the start of the call to its first progress, once there has been any."""
+    first_call_id: str | None = None
+    """The id of the call that this one is an SDK's retry or a redirect of, or else its own."""

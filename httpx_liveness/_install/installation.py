@@ -13,10 +13,11 @@ from .._hooks import OnEvent, event_hooks
 from .._network.keepalive import TCPKeepalive
 from .._policy.precedence import Precedence
 from .._progress.readings import IsProgress
+from .._reporting.ledger import chosen_ledger
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock
 from .._settings import Settings
-from .._transport.base import check_arguments, chosen_ledger
+from .._transport.base import check_arguments
 from .._typing import Unpack
 from .hooks import Hooks
 from .imports import LIBRARIES, WATCHED, watcher

@@ -24,6 +24,14 @@ _FLAGS |= getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 logger = logging.getLogger("httpx_liveness")
 
 
+def chosen_ledger(ledger: object) -> str | os.PathLike[str] | None:
+    if ledger is None:
+        return os.environ.get("HTTPX_LIVENESS_LEDGER", "").strip() or None
+    if not isinstance(ledger, str | os.PathLike):
+        raise TypeError(f"ledger must be a path, not {type(ledger).__name__}")
+    return ledger
+
+
 def line(event: Event, heartbeat_interval: float | None) -> str:
     record = {
         "v": VERSION,

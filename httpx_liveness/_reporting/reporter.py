@@ -46,7 +46,8 @@ class Reporter:
             _records.forget(call.id)
         if not records and not hooks:
             return
-        event = Event(kind, time.time(), call.status(), detail, call.first_progress_seconds)
+        status = call.status()
+        event = Event(kind, time.time(), status, detail, call.first_progress_seconds, call.first_id)
         if not event.call.active and kind != "call_finished":
             return
         self._has_reported = True

@@ -17,7 +17,7 @@ from .._network.stock import Route
 from .._policy.breaker import Breaker
 from .._policy.precedence import Precedence
 from .._progress.readings import IsProgress
-from .._reporting.ledger import Ledger
+from .._reporting.ledger import Ledger, chosen_ledger
 from .._reporting.reporter import Reporter
 from .._settings import Settings, describe
 from .._status import CallStatus
@@ -34,20 +34,12 @@ if TYPE_CHECKING:
 
 
 def check_arguments(tcp_keepalive: object, **hooks: object) -> None:
-    """`install` needs this and `chosen_ledger` too, before there is any transport."""
+    """`install` needs this too, before there is any transport."""
     for name, hook in hooks.items():
         if hook is not None:
             check_hook(name, hook)
     if not isinstance(tcp_keepalive, TCPKeepalive | bool | None):
         raise TypeError("tcp_keepalive must be a TCPKeepalive, or False")
-
-
-def chosen_ledger(ledger: object) -> str | os.PathLike[str] | None:
-    if ledger is None:
-        return os.environ.get("HTTPX_LIVENESS_LEDGER", "").strip() or None
-    if not isinstance(ledger, str | os.PathLike):
-        raise TypeError(f"ledger must be a path, not {type(ledger).__name__}")
-    return ledger
 
 
 class TransportBase(Generic[RequestT, ResponseT]):

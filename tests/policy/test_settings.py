@@ -69,6 +69,12 @@ BAD = [
     ("reconnects", inf),
     ("probe_failures", 2.0),
     ("label", 7),
+    ("rescue_until", "always"),
+    ("rescue_until", True),
+    ("max_attempts", 0),
+    ("max_attempts", inf),
+    ("outage_seconds", -1),
+    ("hedge_budget", 10),
     ("stal_timeout", 5),
 ]
 
@@ -123,6 +129,20 @@ def test_a_bad_environment_value_warns_once_and_is_ignored(text):
         layers = [Precedence({}, None, None, environ).explicit("h", None, []) for _ in range(2)]
     assert layers == [{"reconnects": 2}] * 2
     assert ["HTTPX_LIVENESS_STALL_TIMEOUT" in str(w.message) for w in caught] == [True]
+
+
+def test_the_settings_of_a_rescue_are_stored_as_the_policy_reads_them():
+    given = {"rescue_until": "off", "max_attempts": 1, "outage_seconds": 0, "hold_seconds": 0}
+    assert check(given) == given | {"hold_seconds": inf}
+
+
+def test_reconnects_need_room_in_max_attempts():
+    assert check({"reconnects": 2, "max_attempts": 3})
+    with pytest.raises(ValueError, match=r"max_attempts=2 .* reconnects=2"):
+        check({"reconnects": 2, "max_attempts": 2})
+    environ = {"HTTPX_LIVENESS_RECONNECTS": "2", "HTTPX_LIVENESS_MAX_ATTEMPTS": "2"}
+    with pytest.warns(UserWarning, match=r"max_attempts=2 .* reconnects=2"):
+        assert Precedence({}, None, None, environ).base == {"reconnects": 2}
 
 
 def test_what_is_local():
