@@ -1,8 +1,10 @@
-"""A faulty model provider on loopback, for testing what your code does when a call hangs."""
+"""A faulty model provider on loopback, for testing what your code does when a call fails."""
 
-from ._behaviours import ANSWER, BEHAVIOURS
+from ._behaviours import BEHAVIOURS
+from ._dialects.base import ANSWER
+from ._fault import Fault
 from ._provider import FaultyProvider
 from ._script import Script
 from ._server import SeenRequest
 
-__all__ = ["ANSWER", "BEHAVIOURS", "FaultyProvider", "Script", "SeenRequest"]
+__all__ = ["ANSWER", "BEHAVIOURS", "Fault", "FaultyProvider", "Script", "SeenRequest"]

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import itertools
 import json
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ._dialects import Dialect
+from ._dialects.base import ANSWER, Dialect, Document, tokens
 from ._server import Peer
 
-ANSWER = "A hung call ends, and a healthy call is left alone."
-_TOKENS = re.findall(r"\s*\S+", ANSWER)
-_JSON = "application/json"
+JSON = "application/json"
+_TOKENS = tokens(ANSWER)
 _LOOP_BURST = 100  # So that a loop passes the default `repeat_limit` within three intervals.
 
 
@@ -26,25 +24,45 @@ class Reply:
     streams: bool
     interval: float
 
+    def start(self, content_type: str, status: int = 200, headers: Mapping[str, str] = {}) -> None:
+        request_id = f"req_{self.dialect.number}"  # OpenAI's SDK and Anthropic's each read one.
+        ids = {"X-Request-Id": request_id, "Request-Id": request_id}
+        self.peer.start(content_type, status, {**ids, **headers})
+
+    def document(
+        self, document: Document, status: int = 200, headers: Mapping[str, str] = {}
+    ) -> None:
+        body = json.dumps(document).encode()
+        self.start(JSON, status, {"Content-Length": str(len(body)), **headers})
+        self.peer.send(body)
+
     def start_stream(self) -> None:
-        self.peer.start(self.dialect.content_type)
+        self.start(self.dialect.content_type)
+
+    def send(self, frames: bytes) -> None:
+        """Each frame goes in a chunk of its own, as providers send them."""
+        for frame in self.dialect.split(frames):
+            self.peer.send(frame)
 
     def open_answer(self) -> None:
         self.start_stream()
-        self.peer.send(self.dialect.opening())
+        self.send(self.dialect.opening())
 
     def answer(self, pause: float = 0.0, *, thinking: float = 0.0) -> None:
         self.open_answer()
         self.peer.pause(thinking)
         for token in _TOKENS:
             self.peer.pause(pause)
-            self.peer.send(self.dialect.token(token))
-        self.peer.send(self.dialect.ending(ANSWER))
+            self.send(self.dialect.token(token))
+        self.send(self.dialect.ending(ANSWER))
 
     def repeat(self, beat: Callable[[], bytes]) -> None:
         while True:
             self.peer.send(beat())
             self.peer.pause(self.interval)
+
+    def loop(self) -> None:
+        self.repeat(lambda: b"".join(self.dialect.token("\n") for _ in range(_LOOP_BURST)))
 
 
 def healthy(reply: Reply) -> None:
@@ -52,7 +70,18 @@ def healthy(reply: Reply) -> None:
         reply.answer()
         reply.peer.finish()
     else:
-        reply.peer.respond(_JSON, json.dumps(reply.dialect.whole(ANSWER)).encode())
+        reply.document(reply.dialect.whole(ANSWER))
+
+
+def tool_call(reply: Reply) -> None:
+    reply.dialect.calls_tool = "tool_call" in reply.dialect.blocks
+    if reply.streams:
+        reply.start_stream()
+        for frames in reply.dialect.tool_turn():
+            reply.send(frames)
+        reply.peer.finish()
+    else:
+        reply.document(reply.dialect.whole(ANSWER))
 
 
 def slow(reply: Reply) -> None:
@@ -118,11 +147,11 @@ def endless_drip(reply: Reply) -> None:
 def looping(reply: Reply) -> None:
     reply.open_answer()
     reply.peer.send(reply.dialect.token(_TOKENS[0]))
-    reply.repeat(lambda: b"".join(reply.dialect.token("\n") for _ in range(_LOOP_BURST)))
+    reply.loop()
 
 
 def padded_json(reply: Reply) -> None:
-    reply.peer.start(_JSON)
+    reply.start(JSON)
     reply.repeat(lambda: b"\n         \n")
 
 
@@ -131,7 +160,7 @@ def disconnect(reply: Reply) -> None:
 
 
 def overloaded(reply: Reply) -> None:
-    reply.peer.respond(_JSON, b'{"error": {"type": "overloaded", "message": "Overloaded"}}', 503)
+    reply.document({"error": {"type": "overloaded", "message": "Overloaded"}}, 503)
 
 
 BY_NAME: dict[str, Callable[[Reply], None]] = {
@@ -140,7 +169,7 @@ BY_NAME: dict[str, Callable[[Reply], None]] = {
         for behaviour in (
             *(healthy, slow, slow_start, truncated, left_open, silence, silence_midway),
             *(comment_pings, ping_events, empty_deltas, endless_drip, looping, padded_json),
-            *(disconnect, overloaded),
+            *(disconnect, overloaded, tool_call),
         )
     },
     "unreachable": silence,  # The provider also stops answering probes.

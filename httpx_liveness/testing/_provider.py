@@ -1,22 +1,26 @@
-"""Serves a list of behaviours, one a request."""
+"""Picks a behaviour for each request, and plays it."""
 
 from __future__ import annotations
 
 import ssl
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from . import _dialects
 from ._behaviours import BEHAVIOURS, BY_NAME, Reply
+from ._fault import Fault
 from ._script import Script
 from ._server import Peer, SeenRequest, Server
+
+Behaviour = str | Fault | Script
 
 
 class FaultyProvider(Server):
     """A context manager. Inside it, point a client at `url`.
 
     Args:
-        behaviours: One for each request: a name from `BEHAVIOURS`, or a `Script`. The last repeats.
+        behaviours: One for each request: a name from `BEHAVIOURS`, a `Fault` or a `Script`. The
+            last repeats. Or a function that is given each request, one at a time, and picks one.
         interval: Seconds between two pings, or two slow tokens.
         lifetime: After this many seconds it drops every connection and stops, so that a test
             fails instead of hanging.
@@ -25,19 +29,20 @@ class FaultyProvider(Server):
 
     def __init__(
         self,
-        behaviours: Iterable[str | Script] | Script = ("healthy",),
+        behaviours: Iterable[Behaviour] | Behaviour | Callable[[SeenRequest], Behaviour] = (
+            "healthy",
+        ),
         *,
         interval: float = 0.05,
         lifetime: float = 30.0,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         super().__init__(self._answer, lifetime=lifetime, tls=tls)
-        self._behaviours = (
-            [behaviours] if isinstance(behaviours, str | Script) else list(behaviours)
-        )
-        for name in self._behaviours or [""]:
-            if not isinstance(name, Script) and name not in BEHAVIOURS:
-                raise ValueError(f"unknown behaviour {name!r}; there are {', '.join(BEHAVIOURS)}")
+        self._choose: Callable[[SeenRequest], Behaviour]
+        if isinstance(behaviours, Behaviour):
+            self._choose = _in_turn([behaviours])
+        else:
+            self._choose = behaviours if callable(behaviours) else _in_turn(list(behaviours))
         self._interval = interval
         self._order = threading.Lock()
         self._is_reachable = True
@@ -52,8 +57,22 @@ class FaultyProvider(Server):
             peer.respond("text/plain", b"") if self._is_reachable else peer.pause()
             return
         with self._order:
-            behaviour = self._behaviours[min(len(self.requests), len(self._behaviours) - 1)]
+            behaviour = _checked(self._choose(request))
             self._is_reachable = behaviour != "unreachable"
             self.requests.append(request)
+            number = len(self.requests)
         play = BY_NAME[behaviour] if isinstance(behaviour, str) else behaviour
-        play(Reply(peer, *_dialects.for_request(request.target, body), self._interval))
+        play(Reply(peer, *_dialects.for_request(request.target, body, number), self._interval))
+
+
+def _in_turn(behaviours: list[Behaviour]) -> Callable[[SeenRequest], Behaviour]:
+    for behaviour in behaviours or [""]:
+        _checked(behaviour)
+    remaining = iter(behaviours)
+    return lambda request: next(remaining, behaviours[-1])
+
+
+def _checked(behaviour: Behaviour) -> Behaviour:
+    if not isinstance(behaviour, Fault | Script) and behaviour not in BEHAVIOURS:
+        raise ValueError(f"unknown behaviour {behaviour!r}; there are {', '.join(BEHAVIOURS)}")
+    return behaviour

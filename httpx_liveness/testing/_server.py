@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import selectors
 import socket
 import ssl
@@ -19,6 +20,7 @@ from .._network.guard import shut_down
 from .._runtime.clock import awake
 
 _Server = TypeVar("_Server", bound="Server")
+_BACKLOG = 1024
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -124,11 +126,13 @@ class Server:
         self._listener = listener
         self._lock = threading.Lock()
         self._open: dict[threading.Thread, socket.socket] = {}
+        self._down_until = -math.inf
+        self._is_down = threading.Event()
         self.stopped = threading.Event()
         self.url = ""
 
     def __enter__(self: _Server) -> _Server:
-        listener = self._listener or socket.create_server(("127.0.0.1", 0), backlog=1024)
+        listener = self._listener or socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
         self._address, self._family = listener.getsockname(), listener.family
         scheme = "https" if self._tls else "http"
         if isinstance(self._address, tuple):
@@ -143,27 +147,67 @@ class Server:
     def __exit__(self, *exc_info: object) -> None:
         if not self.stopped.is_set():
             self.stopped.set()
-            with contextlib.suppress(OSError), socket.socket(self._family) as knock:
-                knock.settimeout(0.2)
-                knock.connect(self._address)  # Wakes `accept`.
+            self._wake_acceptor()
         self._acceptor.join()
+
+    def go_down(self, seconds: float) -> None:
+        """Drop every connection, and refuse new ones for `seconds`. Returns once it is down."""
+        if not seconds >= 0:
+            raise ValueError(f"an outage lasts 0 seconds or more, unlike {seconds!r}")
+        if not self.url:
+            raise RuntimeError("the provider is not running: use it in a `with` block")
+        self._down_until = awake() + seconds
+        self._wake_acceptor()
+        while self._is_down_due() and not self._is_down.wait(0.01):
+            pass
+
+    def _is_down_due(self) -> bool:
+        return awake() < self._down_until and not self.stopped.is_set()
+
+    def _wake_acceptor(self) -> None:
+        with contextlib.suppress(OSError), socket.socket(self._family) as knock:
+            knock.settimeout(0.2)
+            knock.connect(self._address)
 
     def _accept(self, listener: socket.socket) -> None:
         deadline = awake() + self._lifetime
         numbers = itertools.count(1)
-        with listener:
+        try:
             while not self.stopped.is_set() and (left := deadline - awake()) > 0:
+                if self._is_down_due():
+                    listener = self._stay_down(listener, deadline)
+                    continue
                 listener.settimeout(min(left, 0.5))
                 with contextlib.suppress(OSError):
                     self._start_connection(listener.accept()[0], next(numbers))
-        self.stopped.set()
-        with self._lock:
-            threads = list(self._open)
-            for sock in self._open.values():
-                shut_down(sock, reset=False)
+        finally:
+            listener.close()
+            self.stopped.set()
+            threads = self._drop_connections()
         deadline = awake() + 5
         for thread in threads:
             thread.join(max(0, deadline - awake()))
+
+    def _stay_down(self, listener: socket.socket, deadline: float) -> socket.socket:
+        """Gives a new listener, since a socket cannot stop listening."""
+        listener.close()
+        # Binding at once keeps the port from being handed to another server meanwhile.
+        listener = socket.socket(self._family)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(self._address)
+        self._drop_connections()
+        self._is_down.set()
+        while self._is_down_due() and awake() < deadline:
+            self.stopped.wait(0.01)
+        self._is_down.clear()
+        listener.listen(_BACKLOG)
+        return listener
+
+    def _drop_connections(self) -> list[threading.Thread]:
+        with self._lock:
+            for sock in self._open.values():
+                shut_down(sock, reset=False)
+            return list(self._open)
 
     def _start_connection(self, sock: socket.socket, number: int) -> None:
         sock.settimeout(None)
