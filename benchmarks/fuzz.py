@@ -54,7 +54,7 @@ def verdict(media, codings, path, body, size):
     meter.end()
     stamps = (meter.first, meter.first_output, meter.last)
     flags = (meter.complete, meter.finished, meter.answered, meter.truncated)
-    return *map(bool, stamps), *flags, meter.opens_with_error
+    return *map(bool, stamps), *flags, meter.error
 
 
 def with_sound_preludes(body):

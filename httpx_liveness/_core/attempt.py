@@ -224,7 +224,7 @@ class Attempt:
     def has_good_output(self) -> bool:
         head, progress = self.head, self.progress
         is_ok = head is not None and head.status == 200
-        return bool(is_ok and progress and progress.first_output and not progress.opens_with_error)
+        return bool(is_ok and progress and progress.has_good_output)
 
     @property
     def is_holding(self) -> bool:

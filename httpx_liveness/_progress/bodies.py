@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from . import eventstream
 from .framing import Framer, Lines, ServerSentEvents
 
@@ -19,8 +17,6 @@ _TEXT_FRAMERS: dict[str, type[Framer]] = {
         for name in ("ndjson", "jsonl", "jsonlines", "json-lines", "stream+json")
     },
 }
-_TOKEN = re.compile(rb'[{}\[\]]|"(?:[^"\\]|\\.)*"?')
-_ERROR = re.compile(rb'"error"\s*:\s*[^\snf]|"type"\s*:\s*"error"')
 
 
 def framer_for(media: str, is_model_call: bool) -> type[Framer] | None:
@@ -37,17 +33,6 @@ def may_become_sse(start: bytes) -> bool:
     return start in _SSE_PREFIXES
 
 
-def shows_an_error(start: bytes) -> bool:
-    """Whether a JSON document that starts so has an error at its top level."""
-    start = start.removeprefix(b"[")  # Gemini streams an array of documents.
-    depth = 0
-    for token in _TOKEN.finditer(start):
-        if token[0] in b"{[":
-            depth += 1
-        elif token[0] in b"]}":
-            depth -= 1
-            if depth <= 0:
-                break
-        elif depth == 1 and _ERROR.match(start, token.start()):
-            return True
-    return False
+def is_page(media: str, start: bytes) -> bool:
+    """Whether this is a proxy's HTML. Plain text may be a model's, and start with `<think>`."""
+    return start.startswith(b"<") and (is_json(media) or "html" in media)

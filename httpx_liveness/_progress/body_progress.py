@@ -12,12 +12,13 @@ from typing import Any
 
 from .._runtime.clock import Stamp
 from .._runtime.threads import Lock
-from . import bodies, decoding, rules
+from . import bodies, decoding, documents, markers, provider_errors, rules
 from .answer import Answer
 from .dialects import Dialect
 from .eventstream import EventStream
 from .framing import Framer, ServerSentEvents
-from .judge import Judge
+from .judge import Judge, snapshot
+from .provider_errors import ProviderError
 from .readings import IsProgress
 
 _TAIL_BYTES = 16 * 1024
@@ -33,8 +34,28 @@ def media_type(content_type: str) -> str:
     return content_type.partition(";")[0].partition(",")[0].strip().lower()
 
 
+class _Search:
+    """Looks through the chunks that follow a judge, each once, for frames with certain markers."""
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge = judge
+        self._framer = snapshot(
+            judge.framer
+        )  # So that no marker is split, only whole frames count.
+        self._position = 2
+
+    def finds(self, wanted: markers.Markers, tail: list[Any]) -> bool:
+        chunks = tail[self._position :: 2]
+        if tail[0] is not self.judge:  # Another thread has just judged, and moved the chunks.
+            return True
+        framer = self._framer
+        frames, _ = framer.take(framer.join(chunks)) if chunks else ([], 0)
+        self._position += 2 * len(chunks)
+        return wanted.are_in(framer.searchable(frames))
+
+
 class BodyProgress:
-    """Only the reader calls `add` and `end`. Any thread may call `catch_up`, and read the rest.
+    """Only the reader calls `add`, `catch_up_if_notable` and `end`. The rest is for any thread.
 
     Judging works on a copy of the judge, under the lock. One assignment then replaces the old
     judge and the chunks that were judged. So nobody sees half a result, and an interrupt that
@@ -50,12 +71,16 @@ class BodyProgress:
         *,
         dialect: Dialect | None = None,
         repeat_limit: float = 256,
+        choices: int = 1,
+        status: int = 200,
     ) -> None:
         self._media = media
         self._path = path
         self._is_progress = is_progress
         self._dialect = dialect
         self._repeat_limit = repeat_limit
+        self._choices = choices
+        self._status = status
         self._tail: list[Any] = [None]  # The judge, then a stamp, its chunk, and so on.
         self._is_plain_frames = False
         self._room = self._capacity = _TAIL_BYTES
@@ -64,7 +89,8 @@ class BodyProgress:
         self._has_ended = False
         self._start = b""  # Held until it shows what kind of body this is.
         self._expect_bom = True
-        self._document: bytes | None = None  # The start of a JSON document.
+        self._document: bytes | None = None  # The start of a body that has no frames.
+        self._search: _Search | None = None
         self._first_byte: Stamp | None = None
         self._last_byte: Stamp | None = None
         self._longest_silence = 0.0
@@ -169,7 +195,8 @@ class BodyProgress:
 
     def _frame(self, framer: Framer, text: bytes) -> bytes:
         is_pull = self._path.rstrip("/").endswith("/api/pull")
-        answer = Answer(self._dialect, self._repeat_limit if self._dialect or is_pull else inf)
+        repeat_limit = self._repeat_limit if self._dialect or is_pull else inf
+        answer = Answer(self._dialect, repeat_limit, self._choices)
         self._tail[0] = Judge(framer, answer, self._is_progress, is_pull=is_pull)
         self._is_plain_frames = self._inflate is None
         if self._is_opaque:  # Its bytes counted until they showed it to be SSE.
@@ -191,6 +218,28 @@ class BodyProgress:
         ):
             return False
         return self._judge_tail(is_end=False)
+
+    def catch_up_if_notable(self, *, for_text: bool) -> None:
+        """Bring `has_good_output`, `complete`, `error` and, if asked, `has_text` up to date.
+
+        In the middle of an answer, that takes only a search of the new bytes.
+        """
+        judge = self._judge
+        if judge is None:
+            return
+        answer = judge.answer
+        if answer.can_skip and not (answer.complete or answer.error):
+            if not answer.is_followed:
+                return
+            # Taken out while it is in use, so that an interrupt cannot leave half a step behind.
+            search, self._search = self._search, None
+            if search is None or search.judge is not judge:
+                search = _Search(judge)
+            wanted = markers.notable(answer.shape, text=for_text and not answer.has_text)
+            if not search.finds(wanted, self._tail):
+                self._search = search
+                return
+        self.catch_up()
 
     def end(self) -> None:
         """The body has ended cleanly. A whole final frame counts without its blank line."""
@@ -243,10 +292,96 @@ class BodyProgress:
         return (judge and judge.first_output) or arriving or self._first_byte
 
     @property
-    def opens_with_error(self) -> bool:
+    def last_output(self) -> Stamp | None:
+        judge = self._judge
+        arriving = judge.arriving if judge and judge.output_is_arriving else None
+        return self._last_byte or arriving or (judge and judge.last_output) or None
+
+    @property
+    def is_framed(self) -> bool:
+        """Whether it is a stream of frames, or is labelled as one and has not begun."""
+        return self._judge is not None or (self._framer is not None and self._document is None)
+
+    @property
+    def is_document(self) -> bool:
+        """Whether a JSON document has begun."""
+        return (self._document or b"").startswith((b"{", b"["))
+
+    @property
+    def is_whole_document(self) -> bool:
+        """Whether that document has closed. Of one that is longer than its head, we cannot tell."""
+        return self.is_document and documents.is_whole(self._document or b"") and self._is_read
+
+    @property
+    def _is_no_answer(self) -> bool:
+        """Whether a model call has got an HTML page, or `[DONE]` outside any frame."""
+        start = self._document
+        if self._dialect is None or not start:
+            return False
+        return bodies.is_page(self._media, start) or start.rstrip() == rules.DONE
+
+    @property
+    def _head_is_final(self) -> bool:
+        """Whether we have seen all that we will of a document."""
+        return self._has_ended or not self._is_read or self.is_whole_document
+
+    @property
+    def has_good_output(self) -> bool:
+        """Whether there has been output that is known not to be an error. Later ones leave it."""
         if judge := self._judge:
-            return judge.answer.opens_with_error
-        return bodies.shows_an_error(self._document or b"")
+            is_good = judge.answer.has_good_output or judge.good_output_is_arriving
+            return is_good or not self._is_read
+        if not (start := self._document):
+            return not self._is_read and self._first_byte is not None
+        if self._is_no_answer or not self.is_document:
+            return not self._is_no_answer
+        is_error = documents.is_error(start)
+        if is_error is None:
+            return self._head_is_final and self.error is None
+        return not is_error
+
+    @property
+    def has_text(self) -> bool:
+        """Whether text for a person has come in a stream."""
+        judge = self._judge
+        return judge is not None and judge.answer.has_text
+
+    @property
+    def has_unknown_shape(self) -> bool:
+        """Whether there is good output, in a body in which we cannot tell text or an ending."""
+        judge = self._judge
+        if judge and judge.answer.shape and self._is_read and not judge.framer.is_lost:
+            return False
+        return not self.is_document and self.has_good_output
+
+    @property
+    def error(self) -> ProviderError | None:
+        """The provider's error that the body ends in so far.
+
+        A stream can have one only in a dialect, but any JSON document can be one. A document's is
+        not given while more of it may come, since its code may be in that part.
+        """
+        error, start = None, self._document or b""
+        if judge := self._judge:
+            error = judge.answer.error if judge.answer.is_followed and self._is_read else None
+        elif self.is_document and self._head_is_final:
+            if self._status >= 400:
+                error = provider_errors.from_start(start)
+            else:
+                error = documents.error_in(start, is_answer=self._dialect is not None)
+        return error and provider_errors.under_status(error, self._status)
+
+    @property
+    def is_thinking(self) -> bool:
+        """Whether a tool call is open, or a block that comes in one piece."""
+        judge = self._judge
+        return judge is not None and judge.answer.is_thinking
+
+    @property
+    def ends_in_tool_call(self) -> bool:
+        """Whether the latest content or finish is a tool call that has yet to be run."""
+        judge = self._judge
+        return judge is not None and judge.answer.ends_in_tool_call
 
     @property
     def longest_idle(self) -> float:
@@ -277,7 +412,7 @@ class BodyProgress:
 
     @property
     def finished(self) -> bool:
-        """Whether the answer has finished, with no output since."""
+        """Whether it is sure that the answer has finished."""
         answer = self._uncut_answer
         return answer is not None and answer.finished
 
@@ -285,17 +420,25 @@ class BodyProgress:
     def answered(self) -> bool:
         """Whether a reader who stops here has had the whole answer, on any path."""
         judge = self._judge
-        return judge is not None and (judge.answer.complete or judge.answer.at_last_frame)
+        return judge is not None and judge.answer.answered
+
+    @property
+    def at_last_frame(self) -> bool:
+        """Whether the last progress is a frame at which an SDK stops reading."""
+        judge = self._judge
+        return judge is not None and judge.answer.at_last_frame
 
     @property
     def truncated(self) -> bool:
-        """After `end`: whether this was a model's stream, and it stopped short."""
-        if not (self._has_ended and self.may_complete):
+        """After `end`: whether a model's answer stopped short, or never began."""
+        if not self._has_ended or self._dialect is None:
             return False
         judge = self._judge
-        if judge is None:  # It ended before its start could show what it is.
-            return self._framer is not None or bool(self._start and not self._is_opaque)
-        if judge.framer.is_lost or (judge.first and judge.answer.shape is None):
+        if judge is None:
+            is_blank = self._document is None and not (self._start and self._is_opaque)
+            return self._is_no_answer or (is_blank and (self._is_read or self.first is None))
+        has_no_shape = judge.answer.shape is None and self.first_output is not None
+        if not self._is_read or judge.framer.is_lost or has_no_shape:
             return False
         return judge.holds_half_a_frame or not judge.answer.concluded
 

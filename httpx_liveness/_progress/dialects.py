@@ -13,6 +13,11 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 MODEL_LIMIT = 256
+MOST_CHOICES = 256
+UNKNOWN_CHOICES = MOST_CHOICES + 1
+"""Stands for the number of choices asked for when that is not known. No answer has so many."""
+BEDROCK_END = "amazon-bedrock-invocationMetrics"
+"""Bedrock adds this field to the last frame of any dialect that it wraps."""
 
 
 class Part(enum.Enum):
@@ -25,9 +30,11 @@ class Part(enum.Enum):
     ROLE = enum.auto()
     """Opens an answer, but some servers put it on every frame, even after the finish."""
     BLOCK = enum.auto()
-    """An opening frame if it starts an empty block of text or reasoning, and otherwise content."""
+    """An opening frame if it starts an empty block or a preamble, and otherwise content."""
     REMARK = enum.auto()
     """Usage, filter results and the like, which may come at any time."""
+    TRAILER = enum.auto()
+    """A remark with an empty list of choices, which is the only ending that some servers send."""
     CONTENT = enum.auto()
     CLOSING = enum.auto()
     """Ends a block, and adds nothing to it."""
@@ -40,6 +47,8 @@ class Part(enum.Enum):
     """A last frame that says nothing else. Gateways have sent one before the answer."""
     DONE = enum.auto()
     """`[DONE]`: a bare last frame in some dialects, while gateways append it to any."""
+    NAMED_ENDING = enum.auto()
+    """Of no dialect, but named as an ending is, such as `message_end`."""
     ERROR = enum.auto()
     UNKNOWN = enum.auto()
     UNREAD = enum.auto()
@@ -69,6 +78,14 @@ class Dialect:
     reason: str | None = None
     """The field without which a frame is no finish."""
     ends_with_done: bool = False
+    text_keys: tuple[str, ...] = ("text",)
+    """The keys of text for a person, outside reasoning and tool calls."""
+    text_frames: tuple[str, ...] = ()
+    """The frames whose name alone says that they add such text."""
+    call_frames: tuple[str, ...] = ()
+    """The frames whose name alone says that they add to a tool call."""
+    ending_markers: tuple[str, ...] = ()
+    """Patterns for the endings and errors that neither a name nor a finish reason shows."""
 
     def __repr__(self) -> str:
         return f"<Dialect {self.name}>"
@@ -80,6 +97,7 @@ CHAT = Dialect(
     model_after="/deployments/",
     choices="choices",
     reason="finish_reason",
+    text_keys=("content", "text", "refusal", "transcript"),
     ends_with_done=True,
 )
 RESPONSES = Dialect(
@@ -90,6 +108,10 @@ RESPONSES = Dialect(
     frames={
         Part.OPENING: ("response.created", "response.queued"),
         Part.STATUS: ("response.in_progress",),
+        Part.REMARK: (
+            *("response.compaction.compacting", "response.mcp_list_tools.in_progress"),
+            *("response.mcp_list_tools.completed", "response.mcp_list_tools.failed"),
+        ),
         Part.BLOCK: ("response.*.added",),
         Part.CONTENT: ("response.*.delta",),
         Part.CLOSING: ("response.*.done",),
@@ -97,6 +119,16 @@ RESPONSES = Dialect(
         Part.FAILURE: ("response.failed",),
         Part.ERROR: ("response.error",),
     },
+    text_keys=("text", "refusal"),
+    text_frames=(
+        *("response.output_text.delta", "response.refusal.delta"),
+        "response.audio.transcript.delta",
+    ),
+    call_frames=(
+        *("response.function_call_arguments.delta", "response.custom_tool_call_input.delta"),
+        *("response.mcp_call_arguments.delta", "response.code_interpreter_call_code.delta"),
+        *("response.shell_call_command.added", "response.shell_call_command.delta"),
+    ),
 )
 ANTHROPIC = Dialect(
     "anthropic",
@@ -133,9 +165,16 @@ INTERACTIONS = Dialect(
         Part.CLOSING: ("step.stop", "content.stop"),
         Part.FINISH: ("interaction.completed", "interaction.complete"),
     },
+    ending_markers=('"failed"',),
     ends_with_done=True,
 )
-OLLAMA = Dialect("ollama", paths=("/api/chat", "/api/generate"), streams_by_default=True)
+OLLAMA = Dialect(
+    "ollama",
+    paths=("/api/chat", "/api/generate"),
+    streams_by_default=True,
+    text_keys=("content", "response"),
+    ending_markers=(r'done"(?!\s*:\s*false)',),
+)
 COHERE = Dialect(
     "cohere",
     paths=("/v1/chat", "/v2/chat"),
@@ -143,12 +182,13 @@ COHERE = Dialect(
         Part.OPENING: ("stream-start", "message-start"),
         Part.BLOCK: ("content-start",),
         Part.CONTENT: (
-            *("text-generation", "tool-calls-chunk", "content-delta"),
+            *("text-generation", "tool-calls-chunk", "tool-calls-generation", "content-delta"),
             *("tool-plan-delta", "tool-call-start", "tool-call-delta"),
         ),
         Part.CLOSING: ("content-end", "tool-call-end"),
         Part.LAST: ("stream-end", "message-end"),
     },
+    call_frames=("tool-calls-chunk", "tool-calls-generation", "tool-call-start", "tool-call-delta"),
 )
 BEDROCK = Dialect(
     "bedrock",
@@ -193,7 +233,7 @@ class ModelCall(NamedTuple):
 
 
 def recognise(method: str, path: str, query: str) -> ModelCall | None:
-    """None unless this is a model call. `path` and `query` are as sent, still percent-encoded."""
+    """None unless a dialect has this path. `path` and `query` are still percent-encoded."""
     if method == "GET":
         return _resumed(path, query) if query else None
     if method != "POST":

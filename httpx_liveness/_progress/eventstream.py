@@ -8,7 +8,9 @@ believed. The rest is for the caller's own decoder to check.
 from __future__ import annotations
 
 import base64
+import binascii
 import json
+import re
 import struct
 import zlib
 
@@ -19,6 +21,7 @@ MEDIA = "application/vnd.amazon.eventstream"
 
 _PRELUDE = struct.Struct(">III")
 _CRC_SIZE = 4
+_WRAPPED = re.compile(rb'"bytes"\s*:\s*"([^"]*)')
 _KEPT = _PRELUDE.size + HEAD + FRAME_LIMIT + 1 + _CRC_SIZE
 """Of a longer message only this much is held, whatever length it claims."""
 _VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
@@ -41,6 +44,14 @@ def _headers(text: bytes) -> dict[bytes, bytes]:
             size, at = int.from_bytes(text[at : at + 2], "big"), at + 2
         found[name], at = text[at : at + size], at + size
     return found
+
+
+def _with_type(payload: bytes, kind: str) -> bytes:
+    """An exception's name is in a header. AWS's other protocols put it in the JSON, as here."""
+    members = payload.strip()
+    has_members = members.startswith(b"{") and members.strip(b"{ }")
+    rest = b", " + members[1:] if has_members else b"}"
+    return b'{"__type": ' + json.dumps(kind).encode() + rest
 
 
 class EventStream(Framer):
@@ -87,7 +98,8 @@ class EventStream(Framer):
         headers = _headers(raw[_PRELUDE.size : payload_at])
         payload = raw[payload_at : min(length, _KEPT) - _CRC_SIZE]
         if headers.get(b":message-type") in (b"exception", b"error"):
-            return Frame("error", payload if payload.strip(b"{ }") else b"null")  # Never empty.
+            kind = headers.get(b":exception-type") or headers.get(b":error-code", b"")
+            return Frame("error", _with_type(payload, kind.decode(errors="replace")))
         name = headers.get(b":event-type", b"").decode(errors="replace")
         if name == "chunk" and len(payload) <= FRAME_LIMIT:
             try:
@@ -95,6 +107,16 @@ class EventStream(Framer):
             except (ValueError, LookupError, TypeError, RecursionError):
                 pass
         return Frame(name or None, payload)
+
+    def searchable(self, frames: list[bytes]) -> bytes | None:
+        text = b"".join(frames)
+        wrapped = _WRAPPED.findall(text)
+        if b"\\" in b"".join(wrapped):  # JSON may escape some of base64's characters.
+            return None
+        try:
+            return b"".join([text, *map(binascii.a2b_base64, wrapped)])
+        except ValueError:
+            return None
 
     @property
     def data_held(self) -> int:

@@ -45,6 +45,10 @@ class Framer(ABC):
     def parse(self, raw: bytes) -> Frame | None:
         """None if there is nothing but comments, blanks and fields without a payload."""
 
+    def searchable(self, frames: list[bytes]) -> bytes | None:
+        """Bytes in which the names and data of `frames` can be found, or None if unsure."""
+        return self.separator.join(frames)
+
     @property
     @abstractmethod
     def data_held(self) -> int: ...

@@ -6,13 +6,31 @@ call to the ceiling, but a wrong "no" kills a healthy one.
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .dialects import BEDROCK, CHAT, DIALECTS, GEMINI, OLLAMA, Dialect, Part, frame_named
+from . import blocks, documents, provider_errors
+from .blocks import Block
+from .dialects import (
+    BEDROCK,
+    BEDROCK_END,
+    CHAT,
+    COHERE,
+    DIALECTS,
+    GEMINI,
+    INTERACTIONS,
+    MOST_CHOICES,
+    OLLAMA,
+    RESPONSES,
+    Dialect,
+    Part,
+    frame_named,
+)
+from .provider_errors import FINISH_ERRORS, ProviderError
 
 FRAME_LIMIT = 256 * 1024
 """A frame with more data is not kept whole, and is judged by its name alone."""
@@ -22,7 +40,7 @@ DONE = b"[DONE]"
 
 _PINGS = frozenset({"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"})
 _NAME_FIELDS = ("type", "event_type", "method", "message_type")
-_USAGE = frozenset({"usage", "usageMetadata"})
+_USAGE = frozenset({"usage", "usageMetadata", "total_usage"})
 _ENVELOPE = frozenset(
     {
         *("id", "index", "type", "object", "format", "model", "created", "created_at"),
@@ -39,16 +57,25 @@ _TEXT = frozenset(
     }
 )
 _NEVER_A_LOOP = frozenset({"estimated_tokens", "data"})  # Hidden thinking, and audio or images.
+_SIGNATURES = frozenset({"signature", "thoughtSignature"})
+_ANNOTATIONS = frozenset({"annotations", "citations"})
 _NO_REASON = ("null", "FINISH_REASON_UNSPECIFIED")
-_BLOCK_FIELDS = ("content_block", "item", "part", "step", "content", "delta")
+_BLOCK_FIELDS = ("content_block", "item", "part", "step", "content", "delta", "start")
 _TEXT_BLOCKS = (
     *(None, "text", "thinking", "thought", "message", "reasoning", "model_output"),
     *("output_text", "summary_text", "reasoning_text"),
 )
 _BEDROCK_NAMES = frozenset(name for names in BEDROCK.frames.values() for name in names)
-_BEDROCK_END = "amazon-bedrock-invocationMetrics"  # Added to the last frame of any wrapped dialect.
-_MOST_CHOICES = 256
+_ITEM_DONE = "response.output_item.done"
 
+# `citation-end` and `response.web_search_call.completed` end only a part, and must not match.
+_ENDING_NAME = re.compile(
+    r"(?:(?:response|message|stream|interaction|chat|completion|generation|answer|run)[._:-]?){0,2}"
+    r"(?:done|end|finish(?:ed)?|completed?|cancell?ed)",
+    re.IGNORECASE,
+)
+_PREAMBLE_IN_HEAD = re.compile(rb'"type"\s*:\s*"(?:%b)"' % "|".join(blocks.PREAMBLE_TYPES).encode())
+_TEXT_IN_HEAD = re.compile(rb'"(?:text|content)"\s*:\s*"[^"]')
 _UNNESTED_NAME = re.compile(rb'[{,]\s*"(?:%b)"\s*:\s*"([^"]*)"' % "|".join(_NAME_FIELDS).encode())
 _TYPE_FIRST = re.compile(rb'\{"type": ?"([\w.-]+)"')
 _UNNESTED_START = re.compile(rb"\s*\{[^{\[]*")
@@ -89,6 +116,15 @@ class Reading(NamedTuple):
     """Those that it finishes."""
     is_reply: bool = False
     """Whether it is a JSON-RPC response, which ends an MCP server's stream."""
+    block: Block | None = None
+    """What it opens, adds to or closes, if it says. A finish that asks for a tool says `CALL`."""
+    has_text: bool = False
+    """Whether a person has something to read in it."""
+    is_filled: bool = False
+    """Whether this closing frame carries its block's content, which no delta may have brought."""
+    is_partial: bool = False
+    """Whether this closing frame closes only a part of its block."""
+    error: ProviderError | None = None
 
 
 _DONE = Reading(True, Part.DONE)
@@ -97,7 +133,7 @@ _BY_TYPE_ALONE = {
     for dialect in DIALECTS
     for part in (Part.OPENING, Part.CLOSING, Part.LAST, Part.BARE_LAST)
     for name in dialect.frames.get(part, ())
-    if dialect is not BEDROCK
+    if dialect is not BEDROCK and not (dialect is COHERE and part is Part.LAST)
 }
 """Every call has a few of these, and they are its largest frames. So they are not parsed."""
 
@@ -116,13 +152,42 @@ def read_head(frame: Frame) -> Reading | None:
     start = _UNNESTED_START.match(frame.data, 0, HEAD)
     found = _UNNESTED_NAME.findall(start[0]) if start else []
     names = [*(name.decode(errors="replace") for name in found), frame.event or ""]
-    return None if _is_ping(names) else _read_by_name(names, {}) or Reading(True, Part.UNREAD)
+    if _is_ping(names):
+        return None
+    head, reading = frame.data[:HEAD], _read_by_name(names, {})
+    if reading is None and documents.is_error(head):
+        reading = Reading(True, Part.ERROR)
+    reading = reading or Reading(True, Part.UNREAD)
+    if reading.part in (Part.ERROR, Part.FAILURE):
+        return reading._replace(error=provider_errors.from_start(frame.data[:FRAME_LIMIT]))
+    if reading.part in (Part.CONTENT, Part.CLOSING) and _PREAMBLE_IN_HEAD.search(head):
+        part = Part.OPENING if reading.part is Part.CONTENT else Part.CLOSING
+        return Reading(True, part, reading.dialect, block=Block.PREAMBLE)
+    if reading.part in (Part.CONTENT, Part.UNREAD) and _TEXT_IN_HEAD.search(head):
+        return reading._replace(has_text=True)
+    return reading
 
 
 def read(frame: Frame) -> Reading | None:
     """None for a keep-alive that says nothing at all."""
     if len(frame.data) > FRAME_LIMIT:
         return read_head(frame)
+    reading = _read_whole(frame)
+    if frame.event and (reading is None or reading.part in (Part.UNKNOWN, Part.DONE)):
+        return _as_ending([frame.event], reading)
+    return reading
+
+
+def _as_ending(names: list[str], reading: Reading | None) -> Reading | None:
+    """`reading`, unless one of the frame's names is a gateway's own word for the end."""
+    if not any(map(_ENDING_NAME.fullmatch, names)):
+        return reading
+    if reading is _DONE:
+        return Reading(True, Part.BARE_LAST)
+    return (reading or Reading(False))._replace(part=Part.NAMED_ENDING)
+
+
+def _read_whole(frame: Frame) -> Reading | None:
     data = frame.data.strip()
     # In a named event, white space can be a token of plain text.
     if not frame.data or (not data and frame.event is None):
@@ -146,7 +211,9 @@ def read(frame: Frame) -> Reading | None:
         if _is_ping(own):
             return None
     reading = _read_document(names, document) if document else None
-    if _BEDROCK_END in document:
+    if own and (reading is None or reading.part in (Part.UNKNOWN, Part.REMARK)):
+        reading = _as_ending(own, reading)
+    if BEDROCK_END in document:
         return (reading or Reading(True))._replace(progress=True, part=Part.LAST, text=None)
     return reading
 
@@ -155,7 +222,8 @@ def _read_document(names: list[str], document: Document) -> Reading | None:
     if "error" in document and _is_something(document["error"]):
         named = _read_by_name(names, {})
         is_last = named is not None and named.part in (Part.LAST, Part.FAILURE)
-        return Reading(True, Part.FAILURE if is_last else Part.ERROR)
+        error = provider_errors.from_document(document)
+        return Reading(True, Part.FAILURE if is_last else Part.ERROR, error=error)
     if names and (reading := _read_by_name(names, document)):
         return reading if reading.progress or reading.marks else None
     if "choices" in document:
@@ -189,30 +257,108 @@ def _read_without_delta(document: Document) -> Reading | None:
 def _read_by_name(names: list[str], document: Document) -> Reading | None:
     """None if no dialect has such a name. `document` is empty if the data could not be parsed."""
     if "error" in names:
-        return Reading(True, Part.ERROR)
-    named = next(filter(None, map(frame_named, names)), None)
-    if named is None or ("metadata" in names and "usage" not in document):  # Too common a name.
+        return Reading(True, Part.ERROR, error=provider_errors.from_document(document))
+    for name in names:
+        if named := frame_named(name):
+            break
+    else:
+        return None
+    if "metadata" in names and "usage" not in document:  # Too common a name.
         return None
     dialect, part = named
-    if part is Part.CONTENT and ("delta" in document or "text" in document):
-        marks: Marks = {}
-        if leaves := _beside_envelope(_payload(document, ("delta", "text")), marks):
-            return Reading(True, part, dialect, marks, _text(leaves), seen=1, written=1)
-        return Reading(False, Part.REMARK, dialect, marks)
-    if part is Part.BLOCK and _starts_empty_block(document):
-        return Reading(True, Part.OPENING, dialect)
     if part is Part.CONTENT or part is Part.BLOCK:
-        return Reading(True, Part.CONTENT, dialect, seen=1, written=1)
+        return _read_content(dialect, part, name, document)
+    if part is Part.CLOSING and dialect is RESPONSES:
+        return _read_responses_closing(name, document)
     if part is Part.STATUS:
         return Reading(False, Part.OPENING, dialect, {"status": True})
-    if part is Part.FINISH and dialect.reason:
-        marks = {}
+    if part is Part.ERROR or part is Part.FAILURE:
+        cause = document if part is Part.ERROR else _member(document, "response", "error")
+        return Reading(True, part, dialect, error=provider_errors.from_document(cause))
+    if dialect is INTERACTIONS and part in (Part.REMARK, Part.FINISH):
+        return _read_interaction_status(part, document)
+    if part is Part.FINISH or part is Part.LAST:
+        return _read_named_finish(dialect, part, document)
+    return Reading(True, part, dialect)
+
+
+def _read_content(dialect: Dialect, part: Part, name: str, document: Document) -> Reading:
+    pieces = [document.get(field) for field in _BLOCK_FIELDS] + [{"text": document.get("text")}]
+    block: Block | None
+    if name in dialect.call_frames:
+        block, has_text = Block.CALL, False
+    elif name in dialect.text_frames:
+        block, has_text = Block.TEXT, not str(document.get("delta")).isspace()
+    else:
+        block, has_text = blocks.classify(pieces, dialect.text_keys)
+    if block is Block.PREAMBLE or (part is Part.BLOCK and _starts_empty_block(document)):
+        return Reading(True, Part.OPENING, dialect, block=block)
+    marks: Marks = {}
+    text = None
+    if part is Part.CONTENT and ("delta" in document or "text" in document):
+        leaves = _beside_envelope(_payload(document, ("delta", "text")), marks)
+        if not leaves:
+            return Reading(False, Part.REMARK, dialect, marks)
+        text = _text(leaves)
+    elif part is Part.BLOCK and not document:  # Unread, so it could be any block, or an empty one.
+        block = None
+    return Reading(True, Part.CONTENT, dialect, marks, text, 1, 1, block=block, has_text=has_text)
+
+
+def _read_responses_closing(name: str, document: Document) -> Reading:
+    """An item's parts close first. The item then comes whole, and some gateways send only that."""
+    if name != _ITEM_DONE:
+        return Reading(True, Part.CLOSING, RESPONSES, is_partial=True)
+    item = document.get("item")
+    if type(item) is not dict:
+        return Reading(True, Part.CLOSING, RESPONSES, is_filled=not document)
+    block, has_text = blocks.classify_closed(item, RESPONSES.text_keys)
+    is_filled = block not in (Block.OTHER, Block.PREAMBLE) or bool(item.get("summary"))
+    return Reading(
+        True, Part.CLOSING, RESPONSES, block=block, has_text=has_text, is_filled=is_filled
+    )
+
+
+def _read_interaction_status(part: Part, document: Document) -> Reading:
+    interaction = _member(document, "interaction") or document
+    status = _member(interaction, "status")
+    if status == "failed":
+        errors = _member(interaction, "errors")
+        cause = errors[0] if errors and type(errors) is list else interaction
+        error = provider_errors.from_document(cause)._replace(is_finish=True)
+        return Reading(True, Part.FINISH, INTERACTIONS, seen=1, finished=1, error=error)
+    if part is Part.REMARK:
+        return Reading(False, part, INTERACTIONS, {"status": tuple(_flat(status))})
+    return _with_reason(Reading(True, part, INTERACTIONS, seen=1, finished=1), status)
+
+
+def _read_named_finish(dialect: Dialect, part: Part, document: Document) -> Reading:
+    marks: Marks = {}
+    if dialect.reason:
         leaves = _beside_envelope(_payload(document, ("delta",)), marks)
-        if not any(key == dialect.reason for key, _ in leaves):
+        reason = dict(leaves).get(dialect.reason)
+        if reason is None:
             return Reading(bool(leaves) or "delta" not in document, Part.REMARK, dialect, marks)
-        return Reading(True, part, dialect, marks, seen=1, finished=1)
+    else:
+        reason = document.get("stopReason") or document.get("finish_reason")
+        reason = reason or _member(document, "delta", "finish_reason")
     finished = int(part is Part.FINISH)
-    return Reading(True, part, dialect, seen=finished, finished=finished)
+    reading = Reading(True, part, dialect, marks, seen=finished, finished=finished)
+    return _with_reason(reading, reason)
+
+
+def _with_reason(finish: Reading, reason: object) -> Reading:
+    if reason in blocks.CALL_REASONS:
+        return finish._replace(block=Block.CALL)
+    if type(reason) is str and reason in FINISH_ERRORS:
+        return finish._replace(error=FINISH_ERRORS[reason])
+    return finish
+
+
+def _member(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if type(value) is dict else None
+    return value
 
 
 def _starts_empty_block(document: Document) -> bool:
@@ -227,19 +373,22 @@ def _read_choices(dialect: Dialect, document: Document) -> Reading | None:
     marks: Marks = {}
     content: Leaves = []
     seen = written = finished = 0
+    reasons = []
     choices = document[dialect.choices or ""]
     for choice in choices if type(choices) is list else ():
         if type(choice) is not dict:
             continue
         index = choice.get("index")
-        bit = 1 << (index % _MOST_CHOICES if type(index) is int else 0)
+        bit = 1 << (index % MOST_CHOICES if type(index) is int else 0)
         seen |= bit
         fields: Leaves = [(key, choice[key]) for key in _CHOICE_CONTENT if key in choice]
-        if leaves := _beside_envelope(fields, marks):
+        leaves = _beside_envelope(fields.copy(), marks)
+        if leaves and not _only_annotates(fields):
             content += leaves
             written |= bit
         if (reason := choice.get(dialect.reason)) and reason not in _NO_REASON:
             finished |= bit
+            reasons.append(reason)
 
     progress = bool(written or finished or _beside_envelope(_payload(document, ("delta",)), marks))
     if (written or finished) and not _USAGE.isdisjoint(document):
@@ -248,19 +397,42 @@ def _read_choices(dialect: Dialect, document: Document) -> Reading | None:
         marks.pop("role", None)
     if not progress and not marks:
         return None
-    part = Part.FINISH if finished else Part.CONTENT if written else _role_or_remark(marks)
-    text = None if finished else _text(content)
-    return Reading(progress, part, dialect, marks, text, seen, written, finished)
+    if not (written or finished):
+        part = Part.TRAILER if choices == [] and dialect is CHAT else _role_or_remark(marks)
+        return Reading(progress, part, dialect, marks, seen=seen)
+    block, has_text = None, False
+    # Gemini may sign a tool call in a frame of its own, which leaves the answer in that call.
+    if not _SIGNATURES.issuperset([key for key, _ in content]):
+        block, has_text = blocks.classify([choices], dialect.text_keys)
+    part, text = (Part.FINISH, None) if finished else (Part.CONTENT, _text(content))
+    reading = Reading(
+        True, part, dialect, marks, text, seen, written, finished, block=block, has_text=has_text
+    )
+    return functools.reduce(_with_reason, reasons, reading)
+
+
+def _only_annotates(fields: Leaves) -> bool:
+    """Whether a choice brings nothing but the sources of its text, which may follow its finish."""
+    delta = dict(fields).get("delta")
+    if type(delta) is not dict or _ANNOTATIONS.isdisjoint(delta):
+        return False
+    rest = [item for item in (*fields, *delta.items()) if item[0] not in ("delta", *_ANNOTATIONS)]
+    return not _beside_envelope(rest, {})
 
 
 def _read_ollama(document: Document) -> Reading | None:
     marks: Marks = {}
-    leaves = _beside_envelope(_payload(document, ("delta", "response", "thinking")), marks)
-    if document["done"]:
-        return Reading(True, Part.LAST, OLLAMA, marks)
-    if leaves:
-        return Reading(True, Part.CONTENT, OLLAMA, marks, _text(leaves), seen=1, written=1)
-    return Reading(False, _role_or_remark(marks), OLLAMA, marks) if marks else None
+    content = ("delta", "response", "thinking", "image", "completed")
+    leaves = _beside_envelope(_payload(document, content), marks)
+    if not leaves:
+        if document["done"]:
+            return Reading(True, Part.LAST, OLLAMA, marks)
+        return Reading(False, _role_or_remark(marks), OLLAMA, marks) if marks else None
+    block, has_text = blocks.classify([document], OLLAMA.text_keys)
+    part, text = (Part.LAST, None) if document["done"] else (Part.CONTENT, _text(leaves))
+    if part is Part.CONTENT and type(step := document.get("completed")) is int:  # Of an image.
+        text = text or f"step {step}"
+    return Reading(True, part, OLLAMA, marks, text, 1, 1, block=block, has_text=has_text)
 
 
 def _role_or_remark(marks: Marks) -> Part:

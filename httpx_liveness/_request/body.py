@@ -23,7 +23,7 @@ _COLON = re.compile(rb"\s*:\s*")
 _DECODER = json.JSONDecoder()
 
 
-class _Unreadable(Exception):
+class Unreadable(Exception):
     """The answer lies past a limit, or is no JSON."""
 
 
@@ -45,7 +45,7 @@ class _LargeObject:
         for position in self._search(needle):
             self._namesakes += 1
             if self._namesakes > _NAMESAKE_LIMIT:
-                raise _Unreadable
+                raise Unreadable
             colon = _COLON.match(body, position + len(needle), position + _SMALL)
             # A quote before a letter opens a string, unless it is escaped.
             if colon and body[position - 1] != ord("\\") and self._depth_at(position) == 1:
@@ -61,7 +61,7 @@ class _LargeObject:
         while (position := body.rfind(needle, floor, position)) >= 0:
             yield position
         if floor > _SMALL:
-            raise _Unreadable
+            raise Unreadable
 
     def _depth_at(self, position: int) -> int:
         known = [(0, 0), (len(self._body), 0), self._last]
@@ -86,7 +86,7 @@ class _LargeObject:
                 continue
             self._counted += len(window)
             if self._counted > _NESTING_LIMIT:
-                raise _Unreadable
+                raise Unreadable
             window = window.replace(b"\\\\", b"__").replace(b'\\"', b"__")
             if window.endswith(b"\\"):  # It escapes the next byte.
                 start += 1
@@ -103,11 +103,11 @@ class _LargeObject:
                 return _DECODER.raw_decode(text)[0]
             except (ValueError, RecursionError):
                 continue
-        raise _Unreadable
+        raise Unreadable
 
 
 def _members(body: bytes) -> Callable[[str], Any] | None:
-    """Gives the value of a top-level key, or None. It may raise `_Unreadable`."""
+    """Gives the value of a top-level key, or None. It may raise `Unreadable`."""
     if not _OBJECT_START.match(body, 0, _SMALL):
         return None
     if len(body) > _SMALL:
@@ -126,37 +126,18 @@ class RequestBody:
         """`content` is None if it is streamed."""
         self.content = content
         self._get = _members(content) if content else None
-        model, stream = self._member("model"), self._member("stream")
+        model, stream = self.get_or_none("model"), self.get_or_none("stream")
         self.model = model[:MODEL_LIMIT] if isinstance(model, str) else None
         self.stream = stream if isinstance(stream, bool) else None
 
-    def _member(self, key: str) -> object:
+    def get(self, key: str) -> Any:
+        """The value of a top-level key, or None. Raises `Unreadable` if it cannot be known."""
+        if self._get is None:
+            raise Unreadable
+        return self._get(key)
+
+    def get_or_none(self, key: str) -> Any:
         try:
             return self._get(key) if self._get else None
-        except _Unreadable:
+        except Unreadable:
             return None
-
-    def has_side_effects(self) -> bool:
-        """Whether the request leaves state or acts at the provider. True when in doubt."""
-        if not (self.content and (get := self._get)):
-            return True
-        try:
-            if any(map(get, ("background", "conversation", "conversation_id", "mcp_servers"))):
-                return True
-            tools = get("tools") or []
-        except _Unreadable:
-            return True
-        if not isinstance(tools, list) or any(map(_may_use_mcp, tools)):
-            return True
-        # OpenAI also takes tools among the input. Inside a string, these quotes would be escaped.
-        return b'"server_label":' in self.content
-
-
-def _may_use_mcp(tool: object) -> bool:
-    if not isinstance(tool, dict):
-        return True
-    # OpenAI has `mcp`, Anthropic `mcp_toolset`, Google `mcp_server` and Mistral `connector`.
-    # Gemini's tools have no type, and its API takes a field's name in either spelling.
-    kind = tool.get("type")
-    has_mcp_type = isinstance(kind, str) and kind.startswith(("mcp", "connector"))
-    return has_mcp_type or any(map(tool.get, ("mcpServers", "mcp_servers")))

@@ -16,6 +16,7 @@ from .._network.pool import Lease
 from .._policy import hedging, scope
 from .._request.body import RequestBody
 from .._request.info import RequestInfo, describe_request
+from .._request.repeatable import is_repeatable
 from .._runtime import clock
 from .._runtime.loops import Loop
 from .._settings import check
@@ -63,10 +64,7 @@ class Admission:
             client_read=chosen.get("read"),
         )
 
-        is_model_post = info.method == "POST" and info.dialect and info.model
-        self.may_repeat = bool(
-            limits.hedge_after != inf and is_model_post and not body.has_side_effects()
-        )
+        self.may_repeat = limits.hedge_after != inf and is_repeatable(info, body)
         """Whether it may be hedged without a word from `hedge=`."""
 
         retry_count = headers.get(b"x-stainless-retry-count")

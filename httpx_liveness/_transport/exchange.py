@@ -163,6 +163,8 @@ class Exchange:
             self._state.is_progress,
             dialect=info.dialect,
             repeat_limit=call.limits.repeat_limit,
+            choices=info.choices,
+            status=status,
         )
         attempt.headers_arrived(head, progress)
         self._admission.monitor.headers_arrived(attempt)

@@ -44,5 +44,5 @@ def number(stamp):
 
 
 def flags(meter):
-    names = ("complete", "finished", "answered", "truncated", "opens_with_error")
+    names = ("complete", "finished", "answered", "truncated")
     return {name for name in names if getattr(meter, name)}
