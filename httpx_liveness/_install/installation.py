@@ -14,8 +14,9 @@ from .._network.keepalive import TCPKeepalive
 from .._policy.precedence import Precedence
 from .._progress.readings import IsProgress
 from .._reporting.ledger import chosen_ledger
+from .._reporting.reporter import flush
 from .._runtime.process import reset_after_fork
-from .._runtime.threads import Lock
+from .._runtime.threads import Lock, sleep
 from .._settings import Settings
 from .._transport.base import check_arguments
 from .._typing import Unpack
@@ -102,5 +103,10 @@ def _copied(table: Mapping[str, Settings] | None) -> dict[str, object]:
 
 
 def uninstall() -> None:
-    """Undo `install`. Calls in flight stay guarded, and other libraries' patches stay in place."""
+    """Undo `install`, and wait up to 2 s for pending events.
+
+    Calls in flight stay guarded, and other libraries' patches stay in place.
+    """
     _installation.end()
+    for pause in flush():
+        sleep(pause)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._network import stock
@@ -48,6 +48,10 @@ class ShadowTransport(TransportBase[Any, Any]):
         connections = (older or self)._state.pool
         self._state = dataclasses.replace(self._state, pool=connections, breaker=policy.breaker)
         stock.replace_pool(self, connections)
+
+    def _flush(self) -> Iterator[float]:
+        """Many programs close a client after each call, and a stock one waits for nothing."""
+        return iter(())
 
 
 def shadow_class(stock_class: type, method_name: str, send: Method) -> type[ShadowTransport]:

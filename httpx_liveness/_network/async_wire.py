@@ -1,4 +1,4 @@
-"""What the wires of asyncio and of trio share, and the choice between them.
+"""What the two async wires share.
 
 The descriptor rule of `guard.py`, for a socket that belongs to an event loop: only the loop's
 thread releases it, and says so first, under a lock. Under that lock a stranger only shuts it down,
@@ -58,6 +58,7 @@ class AsyncWire(Wire):
     def __init__(self, httpcore: ModuleType, options: SocketOptions, loop: Loop) -> None:
         super().__init__(httpcore, options)
         self.loop = loop
+        self._turns_to_deliver = loop.turns_to_deliver
         self._reset = False
         self._begun = 0
         self._ended = 0  # While these two differ, a read or a write is under way.
@@ -79,7 +80,7 @@ class AsyncWire(Wire):
     def starved_at(self, wake: Callable[[], None]) -> float:
         if not self._checking and self._begun != self._ended:
             self._checking = True
-            self.loop.call_soon(partial(self._check, None, self.loop.turns_to_deliver, wake))
+            self.loop.call_soon(partial(self._check, None, self._turns_to_deliver, wake))
         return self._starved_at
 
     def _check(self, start: tuple[float, int] | None, turns: int, wake: Callable[[], None]) -> None:

@@ -94,7 +94,7 @@ class AsyncioWire(AsyncWire):
         if not isinstance(cause, ssl.SSLError) or isinstance(cause, ssl.SSLEOFError):
             return kind()
         if step != "Connect" and self._httpcore.__name__ == "httpcore":
-            raise cause  # As it does. httpcore2 has come to wrap it.
+            raise cause  # httpcore lets this `SSLError` through, where httpcore2 wraps it.
         return kind(cause)
 
     async def _connect(

@@ -33,7 +33,7 @@ _Wrap = Callable[[socket.socket], socket.socket]
 
 # On Windows a shutdown may not wake a wait, so waits end now and then to look.
 _SHUTDOWN_WAKES = sys.platform != "win32"
-_SLICE = math.inf if _SHUTDOWN_WAKES else 0.1
+SLICE = math.inf if _SHUTDOWN_WAKES else 0.1
 _CONNECT_SLICE = 0.1  # Only Linux can shut down a socket that is still connecting.
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
@@ -178,7 +178,7 @@ class GuardedSocket:
     def _recv(self, size: int, deadline: float | None) -> bytes:
         while True:
             if not (self._decrypted and self._decrypted()):
-                self._await(False, deadline, _SLICE)
+                self._await(False, deadline, SLICE)
             try:
                 return self.raw.recv(size)
             except _WOULD_BLOCK:
@@ -195,7 +195,7 @@ class GuardedSocket:
                 sent = 0  # Which is how gevent's `SSLSocket` says it.
             view = view[sent:]
             if not sent:
-                self._await(True, _deadline(timeout), _SLICE)
+                self._await(True, _deadline(timeout), SLICE)
                 self.unblocked_at = clock.awake()
 
     def replace(self, wrap: _Wrap, timeout: float | None) -> None:
@@ -230,7 +230,7 @@ class GuardedSocket:
         while True:
             self._check_open()
             with contextlib.suppress(queue.Empty):
-                outcome = outcomes.get(timeout=_SLICE)
+                outcome = outcomes.get(timeout=SLICE)
                 if isinstance(outcome, Exception):
                     raise outcome
                 return outcome

@@ -16,21 +16,21 @@ FALLBACK_AFTER = 5.0
 on broken IPv6, would use up the whole `connect_timeout`."""
 
 
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
 def resolve(
     host: str, port: int, timeout: float | None, done: Mailbox[bool]
 ) -> list[tuple[int, Address]]:
-    """`getaddrinfo` heeds no timeout, so it runs aside. A post to `done` abandons it.
+    """`getaddrinfo` heeds no timeout, so it runs on a thread. A post to `done` abandons it.
 
     Returns the family of each address with it.
     """
-    try:
-        literal = ipaddress.ip_address(host)
-    except ValueError:
-        pass
-    else:
-        if "%" not in host and 0 <= port <= 65535:  # The resolver knows best about the rest.
-            return [(socket.AF_INET if literal.version == 4 else socket.AF_INET6, (host, port))]
-
     found: list[tuple[int, Address]] = []
     failures: list[Exception] = []
 
@@ -42,8 +42,10 @@ def resolve(
             failures.append(error)
         done.put(True)
 
+    # An address needs no thread, but an allow-list in `getaddrinfo` must still be shown it.
     # Tracers and patched resolvers read the caller's context variables.
-    if not start_thread("lookup", partial(contextvars.copy_context().run, look_up)):
+    in_context = partial(contextvars.copy_context().run, look_up)
+    if _is_address(host) or not start_thread("lookup", in_context):
         look_up()
     if not done.get(timeout):
         raise TimeoutError("timed out")

@@ -30,13 +30,29 @@ POOL_REQUEST = "httpx_liveness.pool_request"
 """The request extension that carries a `PoolRequest` through the stock transport to the pool."""
 
 
-@dataclass(eq=False, frozen=True)
-class Connection:
-    """httpcore's connection, on a wire of ours. `key` says which requests it can serve."""
+class Key(NamedTuple):
+    """Which requests a connection can serve."""
 
-    key: object
+    origin: tuple[bytes, bytes, int]
+    route: object
+    loop: object
+
+
+@dataclass(eq=False)
+class Connection:
+    """httpcore's connection, on a wire of ours. Only the pool writes to it, under its lock."""
+
+    key: Key
     core: Core
     wire: Wire
+    was_drained: bool = False
+    """Whether its last response was closed before its end, so that stock would not reuse it."""
+
+    @property
+    def is_stale(self) -> bool:
+        """For an idle one. httpcore does not look whether an HTTP/2 server has said goodbye."""
+        has_news = self.wire.is_http2 and self.wire.get_extra_info("is_readable")
+        return bool(has_news) or self.core.has_expired()
 
     def discard(self, *, reset: bool = False) -> None:
         self.wire.report_to(None)
@@ -152,6 +168,7 @@ class Pool(StandIn):
         self._max = _or_unlimited(limits.max_connections)
         self._max_idle = _or_unlimited(limits.max_keepalive_connections)
         self._expiry = _or_unlimited(limits.keepalive_expiry)
+        self._closes_after_streams: set[tuple[bytes, bytes, int]] = set()
         self._wires: weakref.WeakSet[Wire] = weakref.WeakSet()
         self.after_fork()
         reset_after_fork(self)
@@ -217,6 +234,7 @@ class Pool(StandIn):
             connection = self._in_use.pop(lease, None)
             if connection and reuse and connection.core.is_available():
                 connection.wire.report_to(None)
+                connection.was_drained = False
                 self._idle[connection], connection = clock.awake(), None
         if connection and reuse:
             connection.discard()
@@ -224,7 +242,7 @@ class Pool(StandIn):
             self._grant()
         self._trim()
 
-    # Connections that wait aside. They take no slot, and are the first to go when room is short.
+    # Connections that are being drained. They take no slot, and go first when room is short.
 
     def start_draining(self, connection: Connection) -> DrainingConnection:
         connection.wire.report_to(None)
@@ -236,7 +254,9 @@ class Pool(StandIn):
         with self._lock:
             if not self._take(self._draining, connection):  # It has been cut, or is another call's.
                 return
-            if reuse and connection.core.is_available():
+            is_trusted = connection.key.origin not in self._closes_after_streams
+            if reuse and is_trusted and connection.core.is_available():
+                connection.was_drained = True
                 self._idle[connection] = clock.awake()
                 return
         connection.discard(reset=True)  # A server that is still writing would not notice less.
@@ -256,7 +276,7 @@ class Pool(StandIn):
         """
         lease, observer, trace = pool_request.lease, pool_request.observer, pool_request.trace
         origin = request.url.origin
-        key = (origin.scheme, origin.host, origin.port, place)
+        key = Key((origin.scheme, origin.host, origin.port), lease.route.pool, place)
         if self._must_wait(lease):
             raise lease.route.httpcore.PoolTimeout()
         while not lease.is_released:
@@ -266,7 +286,7 @@ class Pool(StandIn):
             self._in_use[lease] = connection
             lease.attach(connection)
             self._trim()
-            if not (lease.is_released or (idle and idle.core.has_expired())):
+            if not (lease.is_released or (idle and idle.is_stale)):
                 # Tracing costs a small request 5%, and a reused HTTP/1.1 connection can do without.
                 if not idle or idle.wire.is_http2:
                     request.extensions["trace"] = trace
@@ -277,8 +297,23 @@ class Pool(StandIn):
                 return connection
         raise lease.route.httpcore.ConnectError("The call has ended")
 
+    def _note_drop(self, lease: Lease, connection: Connection) -> None:
+        """The server has dropped `connection` before any response. It may have acted on the
+        request, so that fails, but no later one is to fail on a connection that stock would lack.
+        """
+        if lease.is_released:  # It was we who cut it.
+            return
+        origin = connection.key.origin
+        if connection.was_drained:  # Some servers close after each stream, and do not say so.
+            self._closes_after_streams.add(origin)
+        if connection.was_drained or connection.wire.is_http2:
+            for other in list(self._idle):
+                is_alike = other.was_drained or other.wire.is_http2
+                if other.key.origin == origin and is_alike and self._take(self._idle, other):
+                    other.discard()
+
     def _new_connection(
-        self, key: object, route: Route, origin: httpcore.Origin, wire: Wire
+        self, key: Key, route: Route, origin: httpcore.Origin, wire: Wire
     ) -> Connection:
         with self._lock:
             self._wires.add(wire)
@@ -292,7 +327,7 @@ class Pool(StandIn):
         with self._lock:
             return spare.pop(connection, None) is not None
 
-    def _take_idle(self, key: object) -> Connection | None:
+    def _take_idle(self, key: Key) -> Connection | None:
         for connection in reversed(list(self._idle)):
             if connection.key == key and self._take(self._idle, connection):
                 return connection

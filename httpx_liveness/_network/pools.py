@@ -7,16 +7,20 @@ from __future__ import annotations
 
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from .._runtime.loops import Loop, running_loop
 from .._runtime.threads import Mailbox
+from .async_backend_wire import AsyncBackendWire
 from .async_wire import AsyncWire
 from .http11 import read_directly
 from .keepalive import SocketOptions
-from .patched import patched_pool
+from .patched import has_patched_async_connect, has_patched_sync_connect, patched_pool
 from .pool import POOL_REQUEST, Pool, PoolRequest
+from .stock import Core
+from .sync_backend_wire import SyncBackendWire
 from .sync_wire import SyncWire
+from .wire import Wire
 
 if TYPE_CHECKING:
     from httpcore import Request, Response
@@ -24,18 +28,22 @@ if TYPE_CHECKING:
 _SCHEMES = (b"http", b"https", b"ws", b"wss")
 
 
+def new_sync_wire(httpcore: ModuleType, options: SocketOptions, backend: object) -> Wire:
+    """`backend` is httpcore's own, which is used only if the program has patched it."""
+    if backend is not None and has_patched_sync_connect(httpcore):
+        return SyncBackendWire(httpcore, options, backend)
+    return SyncWire(httpcore, options)
+
+
 def new_async_wire(
-    httpcore: ModuleType, options: SocketOptions, backend: Any, loop: Loop
+    httpcore: ModuleType, options: SocketOptions, backend: object, loop: Loop
 ) -> AsyncWire:
-    """`backend` is httpcore's own, which only trio's wire uses."""
-    # Imported late, since a sync program should not pay for importing asyncio.
-    if loop.library == "asyncio":
-        from .asyncio_wire import AsyncioWire
+    """`backend` is httpcore's own, which is used on trio, or if the program has patched it."""
+    if loop.library == "asyncio" and not has_patched_async_connect(httpcore):
+        from .asyncio_wire import AsyncioWire  # A sync program should not pay for asyncio.
 
         return AsyncioWire(httpcore, options, loop)
-    from .trio_wire import TrioWire
-
-    return TrioWire(httpcore, options, backend, loop)
+    return AsyncBackendWire(httpcore, options, backend, loop)
 
 
 def _finish(pool_request: PoolRequest, request: Request, response: Response) -> Response:
@@ -50,7 +58,7 @@ class SyncPool(Pool):
 
     def handle_request(self, request: Request) -> Response:
         httpcore = request.extensions[POOL_REQUEST].lease.route.httpcore
-        patched = patched_pool(httpcore, "handle_request", self._handle)
+        patched: Core | None = patched_pool(httpcore, "handle_request", self._handle)
         return patched.handle_request(request) if patched else self._handle(request)
 
     def _handle(self, request: Request) -> Response:
@@ -72,14 +80,16 @@ class SyncPool(Pool):
             lease.on_change(partial(changes.put, None))
             if self._must_wait(lease):
                 changes.get(request.extensions["timeout"].get("pool"))
+        new_wire = partial(new_sync_wire, httpcore, self._options, lease.route.backend)
         while True:
-            connection = self._checkout(
-                pool_request, request, None, partial(SyncWire, httpcore, self._options)
-            )
+            connection = self._checkout(pool_request, request, None, new_wire)
             try:
                 return connection.core.handle_request(request)
             except httpcore.ConnectionNotAvailable:
                 continue
+            except (httpcore.NetworkError, httpcore.RemoteProtocolError):
+                self._note_drop(lease, connection)
+                raise
 
     def close(self) -> None:
         self._cut_all()
@@ -93,7 +103,7 @@ class AsyncPool(Pool):
 
     async def handle_async_request(self, request: Request) -> Response:
         httpcore = request.extensions[POOL_REQUEST].lease.route.httpcore
-        patched = patched_pool(httpcore, "handle_async_request", self._handle)
+        patched: Core | None = patched_pool(httpcore, "handle_async_request", self._handle)
         return await (patched.handle_async_request(request) if patched else self._handle(request))
 
     async def _handle(self, request: Request) -> Response:
@@ -137,6 +147,9 @@ class AsyncPool(Pool):
                         return await connection.core.handle_async_request(request)
                     except httpcore.ConnectionNotAvailable:
                         continue
+                    except (httpcore.NetworkError, httpcore.RemoteProtocolError):
+                        self._note_drop(lease, connection)
+                        raise
             finally:
                 lease.on_change(None)
         raise httpcore.ReadError("The call has ended")

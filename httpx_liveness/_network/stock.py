@@ -10,9 +10,11 @@ import copy
 import importlib
 import logging
 import sys
-from collections.abc import Callable
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeVar
+
+from .patched import has_patched_async_connect
 
 if TYPE_CHECKING:
     import h11
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
     import httpx
 
 _Kept = TypeVar("_Kept")
+_Value = TypeVar("_Value")
 
+_SENDING_METHOD = "_send_single_request"
 _SKIPPED_METHODS = frozenset(
     {"handle_request", "handle_async_request", "create_connection"}
     | {"connect_tcp", "connect_unix_socket"}
@@ -31,6 +35,9 @@ class URLPattern(Protocol):
     """httpx's matcher for the keys of `mounts=`."""
 
     def matches(self, url: httpx.URL, /) -> bool: ...
+
+    def __lt__(self, other: URLPattern, /) -> bool:
+        """Whether this one is the more specific."""
 
 
 class Core(Protocol):
@@ -73,16 +80,61 @@ def default_timeout(library: ModuleType) -> object:
     return _private(library, "_config", "DEFAULT_TIMEOUT_CONFIG").read
 
 
-def environment_proxies(library: ModuleType) -> list[tuple[URLPattern, str | None]]:
-    """As a stock client reads them, most specific first."""
+def environment_proxies(library: ModuleType) -> dict[str, str | None]:
+    """As a stock client reads them, by the keys of `mounts=`."""
+    _private(library, "_utils", "URLPattern")  # For `sorted_patterns`, which comes later.
+    return dict(_private(library, "_utils", "get_environment_proxies")())
+
+
+def sorted_patterns(
+    library: ModuleType, table: Mapping[str, _Value]
+) -> list[tuple[URLPattern, _Value]]:
+    """Most specific first."""
     pattern = _private(library, "_utils", "URLPattern")
-    proxies = _private(library, "_utils", "get_environment_proxies")()
-    return sorted(((pattern(key), url) for key, url in proxies.items()), key=lambda pair: pair[0])
+    return sorted(((pattern(key), value) for key, value in table.items()), key=lambda pair: pair[0])
+
+
+class ClientView(NamedTuple):
+    """How a client chooses a transport. It does not keep the client alive."""
+
+    trust_env: bool
+    default_transport: object
+    mounts: Mapping[URLPattern, object]
+
+    def mount_for(self, url: httpx.URL) -> tuple[URLPattern | None, object]:
+        """The first pattern that matches, and its transport. Either may be None."""
+        for pattern, transport in self.mounts.items():
+            if pattern.matches(url):
+                return pattern, transport
+        return None, None
+
+    def transport_for(self, url: httpx.URL) -> object:
+        mounted = self.mount_for(url)[1]
+        return self.default_transport if mounted is None else mounted
+
+
+def sending_client() -> ClientView | None:
+    """The innermost client that is sending a request on this stack, if there is one."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        is_sending = frame.f_code.co_name == _SENDING_METHOD
+        if is_sending and frame.f_globals.get("__name__") in ("httpx._client", "httpx2._client"):
+            client = frame.f_locals["self"]
+            transport, mounts = _require(client, "_transport"), _require(client, "_mounts")
+            return ClientView(client.trust_env, transport, mounts)
+        frame = frame.f_back
+    return None
+
+
+def is_stock_transport(transport: object) -> bool:
+    """Of the very class, since a subclass may sign or check what it sends."""
+    is_stock = type(transport).__name__ in ("HTTPTransport", "AsyncHTTPTransport")
+    return is_stock and _package(transport) in ("httpx", "httpx2")
 
 
 def sending_method(library: ModuleType) -> str:
     """The name of the method by which a client gives each request to a transport."""
-    name = "_send_single_request"
+    name = _SENDING_METHOD
     for client in (library.Client, library.AsyncClient):
         if not (hasattr(client, name) and hasattr(client, "_transport_for_url")):
             raise _moved(f"{client.__name__}.{name} and ._transport_for_url")
@@ -184,6 +236,8 @@ class Route:
             refuse(part)
         self.pool: Core = _require(transport, "_pool")
         self.backend = _require(self.pool, "_network_backend")
+        """httpcore's own, for the wires that go through it. An async call's probe has none."""
+        self.socket_options = _require(self.pool, "_socket_options")
         _require(self.pool, "create_connection")
         self.httpcore = sys.modules[_package(self.pool)]
         self.http11_logger = logging.getLogger(f"{self.httpcore.__name__}.http11")
@@ -202,6 +256,10 @@ class Route:
         """
         name = type(self.pool).__name__.removeprefix("Async")
         route, pool = copy.copy(self), object.__new__(_require(self.httpcore, name))
+        if name != type(self.pool).__name__:
+            if has_patched_async_connect(self.httpcore):
+                raise RuntimeError("a probe is sync, and would pass the program's patch by")
+            route.backend = None  # A patch of sync connecting says nothing of this call's way.
         vars(pool).update(vars(self.pool), _retries=0)
         route.pool = pool
         return route

@@ -15,7 +15,8 @@ from .._runtime.threads import Mailbox
 from . import lookup
 from .guard import GuardedSocket
 from .keepalive import SocketOptions, TCPInfo
-from .tls import Channel, TLSChannel, needs_a_socket
+from .patched import needs_a_socket
+from .tls import Channel, TLSChannel
 from .wire import Wire
 
 
@@ -69,6 +70,7 @@ class SyncWire(Wire):
             if source is not None:
                 sock.raw.bind((source, 0))
             self._channel = self._socket = sock
+            self._ssl_object = None
             if self.is_cut:
                 raise OSError("The connection was closed")
             sock.connect(address, timeout)
@@ -143,7 +145,8 @@ class SyncWire(Wire):
     ) -> SyncWire:
         assert self._socket is not None
         try:
-            if self._channel is self._socket and needs_a_socket(ssl_context):
+            # TLS inside a proxy's TLS is in memory on the stock transport too.
+            if self._ssl_object is None and needs_a_socket(ssl_context):
                 self._socket.replace(
                     lambda sock: ssl_context.wrap_socket(sock, server_hostname=server_hostname),
                     timeout,

@@ -17,8 +17,6 @@ from .._runtime import clock
 _RECORD = 16 * 1024
 _RECORDS_A_SEND = 16
 _READ_SIZE = 64 * 1024
-# What gevent and eventlet add is only their way of waiting, which the channel below has too.
-_STOCK_MODULES = frozenset({"ssl", "gevent.ssl", "eventlet.green.ssl"})
 
 
 class Channel(Protocol):
@@ -29,18 +27,6 @@ class Channel(Protocol):
     def send(self, data: bytes | memoryview, timeout: float | None) -> None: ...
 
     def is_readable(self) -> bool: ...
-
-
-def needs_a_socket(context: ssl.SSLContext) -> bool:
-    """Whether a context adds something, such as pinning, that TLS in memory would skip."""
-
-    def customises(*names: str) -> bool:
-        modules = (getattr(getattr(context, name), "__module__", None) for name in names)
-        return not _STOCK_MODULES.issuperset(modules)
-
-    if customises("wrap_bio", "sslobject_class"):
-        return False
-    return customises("wrap_socket", "sslsocket_class")
 
 
 class TLSChannel:

@@ -28,7 +28,11 @@ logger = logging.getLogger("httpx_liveness")
 class Dispatcher(Generic[Target]):
     """Anybody may `put` and `flush`. Only its own thread delivers, and remembers calls' ends."""
 
-    def __init__(self, name: str, deliver: Callable[[list[tuple[Target, Event]]], None]) -> None:
+    def __init__(
+        self, name: str, deliver: Callable[[list[tuple[Target, Event]]], Iterator[None]]
+    ) -> None:
+        """`deliver` yields each time that a listener has taken an event."""
+        self.moved_at = 0.0
         self._name = name
         self._deliver = deliver
         self._queue: Mailbox[tuple[Target, Event] | Mailbox[bool]] = Mailbox()
@@ -65,7 +69,8 @@ class Dispatcher(Generic[Target]):
             if self._is_news(item[1]):
                 batch.append(item)
             item = self._queue.get(0) if len(batch) < _BATCH and len(self._queue) else None
-        self._deliver(batch)
+        for _ in self._deliver(batch):
+            self.moved_at = clock.awake()
         if not len(self._queue):
             self._report_drops()
         if item is not None:
@@ -89,7 +94,7 @@ class Dispatcher(Generic[Target]):
             with contextlib.suppress(Exception):
                 logger.warning("dropped %d events, because %s fell behind", dropped, self._name)
 
-    def flush(self, deadline: float) -> Iterator[float]:
+    def flush(self, deadline: Callable[[], float]) -> Iterator[float]:
         """Yields pauses, until what was pending has been delivered or `deadline` has passed."""
         is_busy = len(self._queue) or self._thread.is_running
         if not is_busy or self._thread.is_current:  # A hook may close a transport.
@@ -97,7 +102,7 @@ class Dispatcher(Generic[Target]):
         reached, pause = Mailbox[bool](), 0.0002
         self._queue.put(reached)
         while not len(reached) and self._thread.ensure():
-            if clock.awake() >= deadline:
+            if clock.awake() >= deadline():
                 self._report_drops()
                 return
             yield pause

@@ -9,12 +9,15 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import itertools
 import math
 import os
 import sys
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Iterator
+from types import FrameType
 
 from .._core.call import Call
 from .._hooks import EventHook
@@ -60,16 +63,32 @@ class Reporter:
 
     def flush(self) -> Iterator[float]:
         """Yields pauses, so that sync and async callers can each wait in their own way."""
-        return _flush() if self._has_reported else iter(())
+        return flush() if self._has_reported and not _is_in_a_finalizer() else iter(())
 
 
-def _call_hooks(batch: list[tuple[tuple[EventHook, ...], Event]]) -> None:
+def _is_in_a_finalizer() -> bool:
+    """The collector runs those anywhere, even under a lock that a log handler or a hook needs."""
+    if isinstance(sys.exc_info()[1], GeneratorExit):  # A dropped generator is leaving its `with`.
+        return True
+    return any(_is_finalizer(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def _is_finalizer(frame: FrameType) -> bool:
+    code = frame.f_code
+    if code.co_name == "close":  # A class may say `__del__ = close`.
+        finalizer = getattr(type(frame.f_locals.get("self")), "__del__", None)
+        return getattr(finalizer, "__code__", None) is code
+    return code.co_name == "__del__" or frame.f_globals.get("__name__") == "weakref"
+
+
+def _call_hooks(batch: list[tuple[tuple[EventHook, ...], Event]]) -> Iterator[None]:
     for hooks, event in batch:
         for hook in hooks:
             hook(event)
+            yield
 
 
-def _write_records(batch: list[tuple[tuple[Ledger | None, float | None], Event]]) -> None:
+def _write_records(batch: list[tuple[tuple[Ledger | None, float | None], Event]]) -> Iterator[None]:
     lines: defaultdict[Ledger, list[str]] = defaultdict(list)
     for (book, heartbeat_interval), event in batch:
         if book is not None:
@@ -81,21 +100,29 @@ def _write_records(batch: list[tuple[tuple[Ledger | None, float | None], Event]]
     for _, event in batch:
         with contextlib.suppress(Exception):
             log.write(event)
+        yield
 
 
 _hooks = Dispatcher("on_event", _call_hooks)
 _records = Dispatcher("logging", _write_records)
 
 
-def _flush() -> Iterator[float]:
+def flush() -> Iterator[float]:
+    """Yields pauses, until all pending events have been delivered, but not for long."""
     deadline = clock.awake() + _FLUSH_SECONDS
-    yield from _records.flush(deadline)
-    yield from _hooks.flush(deadline)
+    yield from _records.flush(lambda: deadline)
+    yield from _hooks.flush(lambda: deadline)
 
 
 @atexit.register
 def _flush_at_exit() -> None:
-    for pause in _flush():
+    """It waits for a listener that is slow, but not for one that is stuck."""
+    began = clock.awake()
+
+    def deadline() -> float:
+        return max(began, _records.moved_at, _hooks.moved_at) + _FLUSH_SECONDS
+
+    for pause in itertools.chain(_records.flush(deadline), _hooks.flush(deadline)):
         sleep(pause)
 
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from .hedge_request import MakeHedge
     from .prober import MakeProbe
 
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+
 
 def check_arguments(tcp_keepalive: object, **hooks: object) -> None:
     """`install` needs this too, before there is any transport."""
@@ -54,7 +56,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
         self,
         verify: ssl.SSLContext | str | bool = True,
         cert: Cert | None = None,
-        trust_env: bool = True,
+        trust_env: bool | None = None,
         http1: bool = True,
         http2: bool = False,
         limits: PoolLimits | None = None,
@@ -77,6 +79,8 @@ class TransportBase(Generic[RequestT, ResponseT]):
         """The arguments up to `socket_options` are the stock transport's.
 
         Args:
+            trust_env: Whether the proxy and certificate variables apply. By default they do if
+                the client that sends a request would have used them.
             limits: Defaults to the SDKs' 1000 connections, 100 of them kept alive.
             hosts: Settings by fnmatch pattern on the URL's host. The first match wins.
             models: The same, on the top-level "model" of a JSON body.
@@ -89,6 +93,11 @@ class TransportBase(Generic[RequestT, ResponseT]):
                 default it is the one that `HTTPX_LIVENESS_LEDGER` names, if any.
             settings: See `Settings`.
         """
+        if hasattr(verify, "handle_request") or hasattr(verify, "handle_async_request"):
+            raise TypeError(
+                f"{type(self).__name__} does not wrap another transport. Give it that one's "
+                "arguments, or call httpx_liveness.guard(client) on the client that has it."
+            )
         precedence = Precedence(settings, hosts, models, os.environ)
         check_arguments(tcp_keepalive, is_progress=is_progress, probe=probe, hedge=hedge)
         hooks, ledger = event_hooks(on_event), chosen_ledger(ledger)
@@ -98,9 +107,12 @@ class TransportBase(Generic[RequestT, ResponseT]):
         library = library_of(self)
         module = library.module
         limits = limits or library.Limits(max_connections=1000, max_keepalive_connections=100)
+        follows_client, trust_env = trust_env is None, trust_env is None or trust_env
+        make_context = partial(module.create_ssl_context, verify=verify, cert=cert)
+        socket_options = list(socket_options or ())
         arguments: dict[str, object] = {
             # Loading certificates takes tens of milliseconds, so all routes share one context.
-            "verify": module.create_ssl_context(verify=verify, cert=cert, trust_env=trust_env),
+            "verify": make_context(trust_env=trust_env),
             "trust_env": trust_env,
             "http1": http1,
             "http2": http2,
@@ -109,13 +121,22 @@ class TransportBase(Generic[RequestT, ResponseT]):
             "uds": uds,
             "local_address": local_address,
             "retries": retries,
+            "socket_options": socket_options,
         }
         super().__init__(**arguments)
         reads_proxies = trust_env and proxy is None and uds is None
-        proxies = stock.environment_proxies(module) if reads_proxies else []
-        options = SocketOptions(tcp_keepalive or None, socket_options or ())
-        make_stock = partial(getattr(module, self._stock_name), **arguments)
-        routes = Routes(Route(self), make_stock, proxies)
+        reads_certificates = verify is True and any(map(os.environ.get, _CERTIFICATE_VARIABLES))
+        default_context = partial(make_context, trust_env=False)
+        options = SocketOptions(tcp_keepalive or None, socket_options)
+        self._routes = routes = Routes(
+            Route(self),
+            module,
+            partial(getattr(module, self._stock_name), **arguments),
+            proxies=stock.environment_proxies(module) if reads_proxies else {},
+            follows_client=follows_client,
+            make_default_context=default_context if reads_certificates else None,
+            leaves_origin=hedge is not None or probe is not None,
+        )
         self._state = TransportState(
             library=library,
             precedence=precedence,

@@ -256,7 +256,7 @@ def test_a_look_that_is_asked_for_during_a_scan_is_not_missed(by_hand):
 
 def test_nothing_of_a_call_is_delivered_after_its_end():
     delivered, status = [], make_call().status()
-    dispatcher = Dispatcher("test", lambda batch: delivered.extend(e.type for _, e in batch))
+    dispatcher = Dispatcher("test", lambda batch: (delivered.append(e.type) for _, e in batch))
     for kind in ("call_started", "call_finished", "call_waiting", "call_finished"):
         dispatcher.put(None, Event(kind, 0.0, status))
     eventually(lambda: not dispatcher._thread.is_running)

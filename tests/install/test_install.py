@@ -118,7 +118,7 @@ def test_guarded_calls_are_listed_reported_and_aborted(provide, stock, tmp_path,
     with pytest.raises(CallAborted):
         guarded.rest()
     other.close()
-    client.close()
+    uninstall()
     assert (events[-1].call.label, events[-1].call.state) == ("installed", "aborted")
     assert '"aborted"' in (tmp_path / "calls.jsonl").read_text()
 
@@ -397,6 +397,7 @@ def test_the_arguments_are_taken_as_they_were(provide, plain, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path.parent)
     with httpx.Client(verify=False) as client:
         client.post(provide("healthy").url + CHAT)
+    uninstall()
     last = (tmp_path / "calls.jsonl").read_text().splitlines()[-1]
     assert json.loads(last)["call"]["label"] == "first"
 

@@ -61,7 +61,7 @@ def test_where_a_shutdown_wakes_nobody_the_slices_do(stack, monkeypatch):
     ours, _ = (stack.enter_context(sock) for sock in socket.socketpair())
     monkeypatch.delattr(readiness._NATIVE, "poll", raising=False)
     monkeypatch.setattr(guard, "shut_down", lambda *_, **__: None)
-    monkeypatch.setattr(guard, "_SLICE", 0.05)
+    monkeypatch.setattr(guard, "SLICE", 0.05)
     sock = GuardedSocket(ours)
     reader = in_thread(sock.recv, 10, None)
     eventually(lambda: sock.starved_at() > 0)
@@ -72,7 +72,7 @@ def test_where_a_shutdown_wakes_nobody_the_slices_do(stack, monkeypatch):
 def test_where_a_shutdown_wakes_nobody_a_blocking_handshake_is_abandoned(stack, monkeypatch):
     ours, _ = (stack.enter_context(sock) for sock in socket.socketpair())
     monkeypatch.setattr(guard, "_SHUTDOWN_WAKES", False)
-    monkeypatch.setattr(guard, "_SLICE", 0.05)
+    monkeypatch.setattr(guard, "SLICE", 0.05)
     sock, held, release = GuardedSocket(ours), [], threading.Event()
 
     def wrap(duplicate):
@@ -96,7 +96,7 @@ def test_slices_that_run_long_do_not_lengthen_a_timeout(stack, monkeypatch):
         waited.append(milliseconds and milliseconds / 1000 + 0.025)
 
     monkeypatch.setattr(guard, "waiter", lambda *_, **__: wait)
-    monkeypatch.setattr(guard, "_SLICE", 0.1)
+    monkeypatch.setattr(guard, "SLICE", 0.1)
     monkeypatch.setattr(guard, "clock", types.SimpleNamespace(awake=lambda: sum(waited)))
     with pytest.raises(TimeoutError):
         GuardedSocket(stack.enter_context(socket.socket())).recv(10, 60)

@@ -159,3 +159,44 @@ def test_a_flood_of_control_frames_holds_neither_the_close_nor_the_connection(co
     assert flooding.wait(10)
     in_thread(stream.close).result(15)
     assert isinstance(server.exception(15), ConnectionError)
+
+
+@pytest.mark.parametrize(("goodbye", "failures"), [("GOAWAY", 0), ("a late reset", 1)])
+def test_spare_connections_that_the_server_has_left(goodbye, failures, connect, listener):
+    """The stock transport has one connection for a burst, and so one that can have gone stale."""
+    burst, has_left = threading.Barrier(3, timeout=10), threading.Semaphore(0)
+    is_idle = threading.Event()
+
+    def answer(is_in_burst):
+        state = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+        state.initiate_connection()
+        with listener.accept()[0] as sock:
+            sock.settimeout(20)
+            events = []
+            while not any(isinstance(event, h2.events.StreamEnded) for event in events):
+                events = state.receive_data(sock.recv(65536))
+            if is_in_burst:
+                burst.wait()
+            state.send_headers(1, [(":status", "200")], end_stream=True)
+            sock.sendall(state.data_to_send())
+            if is_in_burst and goodbye == "GOAWAY":
+                is_idle.wait(10)
+                state.close_connection()
+                sock.sendall(state.data_to_send())
+            has_left.release()
+            while b"second" not in (data := sock.recv(65536)) and data:
+                pass
+
+    listener.settimeout(20)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    client = connect(http1=False, http2=True)
+    for _ in range(3):
+        in_thread(answer, True)
+    assert all(one.result(20) for one in [client.start(url) for _ in range(3)])
+    is_idle.set()
+    assert all(has_left.acquire(timeout=10) for _ in range(3))
+    in_thread(answer, False)
+    for _ in range(failures):
+        with pytest.raises(client.lib.TransportError):
+            client.fetch(url, content=b"second")
+    assert client.fetch(url, content=b"second").status_code == 200

@@ -27,7 +27,8 @@ import ssl
 import greenlet
 
 from httpx_liveness._network.guard import GuardedSocket, shut_down
-from httpx_liveness._network.tls import TLSChannel, needs_a_socket
+from httpx_liveness._network.patched import has_patched_sync_connect, needs_a_socket
+from httpx_liveness._network.tls import TLSChannel
 
 listener = socket.socket()
 listener.bind(("127.0.0.1", 0))
@@ -36,6 +37,7 @@ client_context = ssl.create_default_context(cafile=authority_file)
 server_context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 server_context.load_cert_chain(server_file)
 assert not needs_a_socket(client_context)
+assert not has_patched_sync_connect(importlib.import_module("httpcore"))
 
 
 def until(condition):

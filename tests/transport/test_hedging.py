@@ -296,10 +296,13 @@ def test_keys_do_not_follow_a_hedge_to_another_origin(style, provide, connect):
 
     home, other = provide("silence"), provide("healthy")
     client = connect(**HEDGE, hedge=elsewhere)
-    assert client.fetch(home.url + CHAT, headers={**KEYS, "X-Team": "a"}).body.endswith(DONE)
+    assert client.fetch(home.url + CHAT, headers={**KEYS, "OpenAI-Beta": "a"}).body.endswith(DONE)
     (seen,) = other.requests
     assert not seen.headers.keys() & map(str.lower, KEYS)
-    assert (seen.headers["x-team"], seen.headers["host"]) == ("a", other.url.partition("//")[2])
+    assert (seen.headers["openai-beta"], seen.headers["host"]) == (
+        "a",
+        other.url.partition("//")[2],
+    )
     assert json.loads(seen.body)["stream"] and home.requests[0].headers["x-api-key"] == "one"
 
 

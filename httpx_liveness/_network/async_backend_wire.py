@@ -1,4 +1,8 @@
-"""The wire on trio: a wrapper around httpcore's own backend and stream."""
+"""A wrapper around httpcore's own async backend and stream.
+
+It is the wire on trio, and on asyncio in a program that has patched how httpcore connects. asyncio
+releases the descriptor of a lost connection without notice, so there a cut is left to the loop.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from .guard import shut_down
 from .keepalive import SocketOptions, TCPInfo, tcp_info
 
 
-class TrioWire(AsyncWire):
+class AsyncBackendWire(AsyncWire):
     """`_lock` covers every shutdown, and the two flags that say when one is safe."""
 
     def __init__(
@@ -23,6 +27,9 @@ class TrioWire(AsyncWire):
     ) -> None:
         super().__init__(httpcore, options, loop)
         self._backend = backend
+        self._is_on_trio = loop.library == "trio"
+        if not self._is_on_trio:
+            self._turns_to_deliver *= 2  # anyio's streams give up a turn in each layer.
         self._lock = Lock()
         self._stream: Any = None
         self._raw: Any = None
@@ -37,10 +44,10 @@ class TrioWire(AsyncWire):
             if self._stream is None:
                 return
             if is_first and not self._closing:
-                if not self._starting_tls:
+                if self._is_on_trio and not self._starting_tls:
                     self._shut_down()
                 self.loop.call_soon(self._finish_cut)
-            if self.loop.is_closed and self._raw.fileno() >= 0:
+            if self._is_on_trio and self.loop.is_closed and self._is_open:
                 socket.close(self._raw.detach())  # trio's own `close` needs a run.
 
     def _finish_cut(self) -> None:
@@ -50,8 +57,13 @@ class TrioWire(AsyncWire):
         with contextlib.suppress(Exception):
             await self.aclose()
 
+    @property
+    def _is_open(self) -> bool:
+        """False too for the stream of a patch that shows no socket."""
+        return self._raw is not None and self._raw.fileno() >= 0
+
     def _shut_down(self) -> None:
-        if self._raw.fileno() >= 0:
+        if self._is_open:
             with borrowed(self._raw) as sock:
                 shut_down(sock, reset=self._reset)
 
@@ -68,18 +80,19 @@ class TrioWire(AsyncWire):
 
     @property
     def has_more_at_hand(self) -> bool:
-        return self._has_last_chunk  # With no time left, trio would not even try a read.
+        return self._has_last_chunk  # With no time left, the stream would not even try a read.
 
     def _failed(self, error: Exception) -> None:
         if self._in_handshake and isinstance(error, self._httpcore.TimeoutException):
             raise self._httpcore.ConnectTimeout(*error.args) from error
         self._check_peer(error)
 
-    async def _adopt(self, stream: Any, *, tcp: bool) -> TrioWire:
+    async def _adopt(self, stream: Any, *, tcp: bool) -> AsyncBackendWire:
         with self._lock:
             self._stream, self._raw = stream, stream.get_extra_info("socket")
             self._closing = False
-        await self._apply_options(self._raw, tcp=tcp)
+        if self._is_open:
+            await self._apply_options(self._raw, tcp=tcp)
         return self
 
     # httpcore's `AsyncNetworkBackend`. The caller's socket options are already in `self.options`.
@@ -91,14 +104,16 @@ class TrioWire(AsyncWire):
         timeout: float | None = None,
         local_address: str | None = None,
         socket_options: object = None,
-    ) -> TrioWire:
+    ) -> AsyncBackendWire:
         self._connect_timeout = timeout
-        stream = await self._backend.connect_tcp(host, port, timeout, local_address)
+        stream = await self._backend.connect_tcp(
+            host=host, port=port, timeout=timeout, local_address=local_address
+        )
         return await self._adopt(stream, tcp=True)
 
     async def connect_unix_socket(
         self, path: str, timeout: float | None = None, socket_options: object = None
-    ) -> TrioWire:
+    ) -> AsyncBackendWire:
         return await self._adopt(await self._backend.connect_unix_socket(path, timeout), tcp=False)
 
     # httpcore's `AsyncNetworkStream`.
@@ -108,7 +123,7 @@ class TrioWire(AsyncWire):
         ssl_context: ssl.SSLContext,
         server_hostname: str | None = None,
         timeout: float | None = None,
-    ) -> TrioWire:
+    ) -> AsyncBackendWire:
         with self._lock:  # Waits out a stranger's shutdown.
             self._begin("ConnectError")
             self._starting_tls = True
