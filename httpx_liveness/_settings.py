@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 Layer = dict[str, Any]
@@ -47,16 +48,20 @@ class Settings(TypedDict, total=False):
 
 _NAMES = tuple(Settings.__annotations__)
 _SWITCHES = ("require_complete", "enforce")
+_OFF = ("off", "none")
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
-    **dict.fromkeys(("0", "false", "no", "off"), False),
+    **dict.fromkeys(("0", "false", "no", *_OFF), False),
 }
+_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_PREFIX = "HTTPX_LIVENESS_"
+_VARIABLES = {_PREFIX + name.upper(): name for name in (*_NAMES, "ledger")}
 _COUNTS = ("repeat_limit", "reconnects", "breaker_threshold", "probe_failures")
 _RELEASE_POINTS = ("output", "text", "end", "off")
-_SECONDS = "a number of seconds, 0 or more"
+_SECONDS = "a time such as 30, 30s, 2m or 1.5h, or off"
 _WANTED = {
     **dict.fromkeys(_SWITCHES, "true or false"),
-    **dict.fromkeys(_COUNTS, "an integer, 0 or more"),
+    **dict.fromkeys(_COUNTS, "an integer, 0 or more, or off"),
     "hedge_after": f"auto, or {_SECONDS}",
     "hedge_budget": "a share of the calls, from 0 to 1",
     "max_attempts": "an integer, 1 or more",
@@ -134,44 +139,80 @@ def describe(layer: Layer) -> str:
     return "".join(f" {name}={value}" for name, value in shown.items())
 
 
-_warned: set[str] = set()
+def parse_seconds(text: str) -> float:
+    """A number, with or without a unit. Raises `ValueError`."""
+    with_unit = re.fullmatch(rf"(.*[\d.])\s*({'|'.join(_UNITS)})", text.strip().lower())
+    return float(with_unit[1]) * _UNITS[with_unit[2]] if with_unit else float(text)
+
+
+def _value(name: str, word: str) -> object:
+    if name in _SWITCHES:
+        return _SWITCH_WORDS[word]
+    if name == "rescue_until":
+        return "off" if word in _OFF else word
+    if name == "hedge_after" and word == "auto":
+        return word
+    if word in _OFF:
+        return 0
+    if name in (*_COUNTS, "max_attempts"):
+        return math.inf if word == "inf" else int(word)
+    return float(word) if name == "hedge_budget" else parse_seconds(word)
 
 
 def parse(name: str, text: str) -> object:
-    """A setting's value from its text. Raises `ValueError`, saying what it must be."""
+    """A setting's value from a flag, a variable or a file. A `ValueError` says what is wanted."""
+    if name == "label":
+        return text
     try:
-        if name == "label":
-            return text
-        if name == "rescue_until":
-            return checked(name, text.lower(), name)
-        if name == "hedge_after" and text.lower() == "auto":
-            return "auto"
-        if name in _SWITCHES:
-            return _SWITCH_WORDS[text.lower()]
-        value = int(text) if text.isdigit() else float(text)
+        value = _value(name, text.strip().lower())
         checked(name, value, name)
     except (LookupError, TypeError, ValueError, OverflowError):
-        raise ValueError(f"it must be {_WANTED.get(name, _SECONDS)}") from None
+        raise ValueError(f"it must be {_WANTED.get(name, _SECONDS)}, not {text!r}") from None
     return value
 
 
+def parse_ledger(text: str) -> str | None:
+    """A ledger's path from a flag, a variable or a file. None for `off` and the like."""
+    switch = _SWITCH_WORDS.get(text.strip().lower())
+    if switch:
+        raise ValueError(f"it must be a path or off, not {text!r}")
+    return text if switch is None and text.strip() else None
+
+
+def closest(name: str, known: Iterable[str]) -> str:
+    """For the end of a message about an unknown name."""
+    import difflib  # Late, since few programs will need it.
+
+    return "".join(
+        f"; did you mean {match}?" for match in difflib.get_close_matches(name, known, 1)
+    )
+
+
 def from_environment(environ: Mapping[str, str]) -> Layer:
+    """A value that is wrong, or a variable that is unknown, warns once and is ignored."""
     layer = {}
-    for name in _NAMES:
-        variable = f"HTTPX_LIVENESS_{name.upper()}"
-        text = environ.get(variable, "").strip()
-        if not text:
-            continue
+    for variable in environ:
+        if not variable.upper().startswith(_PREFIX) or variable.startswith(f"{_PREFIX}RUN"):
+            continue  # The latter are how `run` speaks to the processes that it starts.
+        name, text = _VARIABLES.get(variable), environ.get(variable, "").strip()
         try:
-            layer[name] = checked(name, parse(name, text), variable)
+            if name is None:
+                raise ValueError(f"there is no such setting{closest(variable.upper(), _VARIABLES)}")
+            if name == "ledger":
+                parse_ledger(text)
+            elif text:
+                layer[name] = checked(name, parse(name, text), variable)
         except ValueError as error:
-            _warn_once(f"ignoring {variable}={text!r}: {error}")
+            _warn_once(f"ignoring {variable}: {error}")
     try:
         _check_together(layer, "the environment")
     except ValueError as error:
         del layer["max_attempts"]
         _warn_once(f"ignoring HTTPX_LIVENESS_MAX_ATTEMPTS: {error}")
     return layer
+
+
+_warned: set[str] = set()
 
 
 def _warn_once(message: str) -> None:

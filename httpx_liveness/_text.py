@@ -10,3 +10,7 @@ def printable(text: str) -> str:
 
 def seconds(value: float) -> str:
     return f"{round(value, 2 if value < 10 else None):g} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -68,6 +68,11 @@ class MetricsHook:
         self._hedges_won = meter.create_counter(
             "httpx_liveness.hedge.won", "{hedge}", "Hedges whose answer the caller got."
         )
+        self._rescued = meter.create_counter(
+            "httpx_liveness.calls.rescued",
+            "{call}",
+            "Calls that succeeded with a later attempt, by what went wrong with the first.",
+        )
         self._in_flight: dict[str, _Recorded] = {}
         self._servers: set[object] = set()
         self._models: set[object] = set()
@@ -101,6 +106,8 @@ class MetricsHook:
             del self._in_flight[call.call_id]
             self._active.add(-1, attributes)
             self._calls.add(1, {**attributes, **_result(call)})
+            if cause := call.rescued_from:
+                self._rescued.add(1, {**attributes, "httpx_liveness.rescued_from": cause})
 
     def _attributes(self, call: CallStatus) -> _Attributes:
         url = urlsplit(call.endpoint)

@@ -26,17 +26,17 @@ _WAITING_EVENTS = (
 )
 _TIMES = ("elapsed_seconds", "idle_seconds", "silent_seconds")
 _NULLABLE = {
-    **dict.fromkeys(("label", "model", "request_id"), str),
+    **dict.fromkeys(("label", "model", "request_id", "served_by", "rescued_from"), str),
     **dict.fromkeys(("next_probe_seconds", "first_output_seconds", "longest_idle_seconds"), float),
     "status_code": int,
 }
-_HEDGE_FLAGS = ("hedged", "hedge_won")
-_DEFAULTS = dict.fromkeys(_HEDGE_FLAGS, False)  # Lines of 0.1.0 lack them.
+# For the fields that the lines of earlier releases lack.
+_DEFAULTS = {"hedged": False, "hedge_won": False, "requests_sent": 1, "held_bytes": 0}
 _FIELDS = {
     **_NULLABLE,
     **dict.fromkeys(("call_id", "endpoint", "method", "state", "phase"), str),
-    **dict.fromkeys(("active", "response_seen", "probe_active", *_HEDGE_FLAGS), bool),
-    **dict.fromkeys(("attempt", "bytes_received"), int),
+    **dict.fromkeys(("active", "response_seen", "probe_active", "hedged", "hedge_won"), bool),
+    **dict.fromkeys(("attempt", "bytes_received", "requests_sent", "held_bytes"), int),
     **dict.fromkeys(_TIMES, float),
 }
 
@@ -51,6 +51,8 @@ class Entry(NamedTuple):
     pid: object
     heartbeat_interval: float | None
     first_progress_seconds: float | None
+    first_call_id: str | None
+    """None in the lines of 0.1.0 and 0.2.0, which do not link a retry to its call."""
     is_from_0_1_0: bool
     """If so, a time that is None may only have gone unrecorded."""
 
@@ -64,11 +66,9 @@ class Entry(NamedTuple):
         return self.call.active and self.event in _WAITING_EVENTS
 
     @property
-    def has_failed(self) -> bool:
-        """Whether the call has ended in an error, or with an error's status."""
-        call = self.call
-        is_error = call.state not in ("completed", "closed") or (call.status_code or 0) >= 400
-        return is_error and not call.active
+    def is_before_heartbeat(self) -> bool:
+        """Whether the line says only that a call has begun, and nothing of how it goes."""
+        return self.call.active and self.event in ("call_started", "response_started")
 
     def at(self, now: float) -> CallStatus:
         """The call with its times brought up to `now`."""
@@ -113,8 +113,10 @@ def _entry(record: dict[str, Any]) -> Entry | None:
         if not (name in _NULLABLE if value is None else _is(value, kind)):
             return None
         call[name] = value
+    if "requests_sent" not in record["call"]:
+        call["requests_sent"] += call["hedged"]
     detail, interval = record.get("detail"), record.get("heartbeat_interval")
-    first_progress = record.get("first_progress_seconds")
+    first_progress, first_id = record.get("first_progress_seconds"), record.get("first_call_id")
     return Entry(
         CallStatus(**call),
         str(record.get("type")),
@@ -123,6 +125,7 @@ def _entry(record: dict[str, Any]) -> Entry | None:
         record.get("pid"),
         interval if _is(interval, float) else None,
         first_progress if _is(first_progress, float) else None,
+        first_id if type(first_id) is str else None,
         is_from_0_1_0="first_output_seconds" not in written,
     )
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from .._reporting.tally import has_failed
 from .labels import Labels, has_wildcard
 from .ledger_reader import Entry, blocks_backwards, parse
 
@@ -92,7 +93,7 @@ class Scan:
 
     def failed(self) -> Iterator[Entry]:
         """The last first."""
-        return (entry for entry in self._lines(_FAILED, self._labels) if entry.has_failed)
+        return (entry for entry in self._lines(_FAILED, self._labels) if has_failed(entry.call))
 
     def _lines(self, sieve: re.Pattern[bytes], labels: Labels | None) -> Iterator[Entry]:
         for block in blocks_backwards(self._file):

@@ -24,10 +24,6 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes else f"{seconds:.{int(seconds < 10)}f}s"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first column is a name, and the rest are figures."""
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))

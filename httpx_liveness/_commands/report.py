@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._text import printable
+from .._text import counted, printable
+from .groups import MOST_GROUPS, OTHERS, Group, Groups, Name
 from .histogram import Histogram
+from .labels import Labels, has_wildcard
 from .ledger_reader import read_forwards
-from .output import NOTHING_TO_SHOW, SHOWN, counted, duration, failure, table
-from .suggestions import FEWEST_CALLS, MARGIN, SHORTEST_LIMIT, Patterns, suggest
-from .tally import MOST_GROUPS, OTHERS, Group, Name, Tally
+from .output import NOTHING_TO_SHOW, SHOWN, duration, failure, table
+from .suggestions import as_python, as_toml, suggest
 
 _REDRAW_SECONDS = 0.2
 _PROGRESS_WIDTH = 40
@@ -44,17 +45,27 @@ def _progress_line(size: int) -> Iterator[Callable[[int], None]]:
         draw("")
 
 
-def _read(path: str) -> Tally:
-    tally = Tally()
+def _read(path: str, since: float | None = None, label: str | None = None) -> Groups:
+    """As for `status`, `label` is a pattern only if no call has that very label.
+
+    A pipe can be read only once, so both meanings are counted side by side.
+    """
+    meanings = [(None if label is None else Labels(label), Groups())]
+    if label and has_wildcard(label):
+        meanings.append((Labels(label, is_pattern=True), Groups()))
     with open(path, "rb") as file, _progress_line(os.fstat(file.fileno()).st_size) as advance:
-        for entry in read_forwards(file, Tally.EVENTS, advance):
-            tally.add(entry)
-    return tally
+        for entry in read_forwards(file, Groups.EVENTS, advance):
+            if entry and since is not None and entry.time < since:
+                continue
+            for labels, groups in meanings:
+                if entry is None or labels is None or entry.call.label in labels:
+                    groups.add(entry)
+    return next((groups for _, groups in meanings if groups.by_name), Groups())
 
 
-def _busiest_first(tally: Tally) -> list[tuple[Name, Group]]:
+def _busiest_first(groups: Groups) -> list[tuple[Name, Group]]:
     return sorted(
-        tally.groups.items(), key=lambda item: (item[0] == OTHERS, -item[1].outcomes.total())
+        groups.by_name.items(), key=lambda item: (item[0] == OTHERS, -item[1].outcomes.total())
     )
 
 
@@ -77,7 +88,12 @@ def _group_as_json(name: Name, group: Group) -> dict[str, Any]:
     }
     return {
         **name._asdict(),
-        "calls": group.outcomes.total(),
+        "calls": group.tally.calls,
+        "rescued": group.tally.rescued.total(),
+        "rescued_from": dict((+group.tally.rescued).most_common()),
+        "lost": group.tally.lost,
+        "extra_requests": group.tally.extra_requests,
+        "served_as_spare": group.served_as_spare,
         "outcomes": dict(group.outcomes.most_common()),
         "http_errors": group.http_errors,
         "hedges_sent": group.hedges_sent,
@@ -93,8 +109,12 @@ def _group_as_json(name: Name, group: Group) -> dict[str, Any]:
 
 
 def _facts(group: Group) -> Iterator[str]:
+    if group.tally.calls:
+        yield group.tally.describe("call")
+    if group.served_as_spare:
+        yield f"the spare for {counted(group.served_as_spare, 'call')} to another origin"
     outcomes = ", ".join(f"{calls:,} {name}" for name, calls in group.outcomes.most_common())
-    yield f"{counted(group.outcomes.total(), 'call')}: {outcomes or 'none has ended'}"
+    yield f"outcomes here: {outcomes}" if outcomes else "no call has ended"
     if group.http_errors:
         yield f"{group.http_errors:,} with a status of 400 or more"
     if group.hedges_sent:
@@ -125,51 +145,57 @@ def _group_as_text(name: Name, group: Group) -> str:
     return "\n  ".join([printable(title), *_facts(group)])
 
 
-def _settings_as_text(settings: dict[str, Patterns]) -> str:
-    if not settings:
-        return f"No settings to suggest: that takes {FEWEST_CALLS} healthy calls to one model."
-    lines = [
-        f"# Each limit is {MARGIN} times the longest healthy wait, at least {SHORTEST_LIMIT} s.",
-        "transport = LivenessTransport(",
-    ]
-    for argument, patterns in settings.items():
-        entries = [f"        {pattern!r}: {limits}," for pattern, limits in patterns.items()]
-        lines += [f"    {argument}={{", *entries, "    },"]
-    return "\n".join([*lines, ")"])
-
-
-def _as_text(tally: Tally) -> str:
-    parts = [_group_as_text(*item) for item in _busiest_first(tally)]
-    if older := sum(group.from_0_1_0 for group in tally.groups.values()):
+def _as_text(groups: Groups) -> str:
+    parts = [_group_as_text(*item) for item in _busiest_first(groups)]
+    if older := sum(group.from_0_1_0 for group in groups.by_name.values()):
         parts.append(
             f"Version 0.1.0 wrote {counted(older, 'call')}, without the time to first output or "
             "the longest idle time.\nIt counted a truncated answer as completed. Its calls count "
             "towards first_progress_timeout only."
         )
-    if tally.skipped_lines:
-        parts.append(f"Skipped {counted(tally.skipped_lines, 'line')}: torn, or of another format.")
-    return "\n\n".join([*parts, _settings_as_text(suggest(tally))])
+    if any(group.unlinked_retries for group in groups.by_name.values()):
+        parts.append(
+            "Versions before 0.3.0 did not link an SDK's retry to its call. Each of their retries "
+            "counts as a call,\nand the failure before it as a lost one."
+        )
+    if groups.skipped_lines:
+        parts.append(
+            f"Skipped {counted(groups.skipped_lines, 'line')}: torn, or of another format."
+        )
+    return "\n\n".join([*parts, as_python(suggest(groups))])
 
 
-def _as_json(tally: Tally) -> str:
-    groups = [_group_as_json(*item) for item in _busiest_first(tally)]
+def _as_json(groups: Groups) -> str:
+    listed = [_group_as_json(*item) for item in _busiest_first(groups)]
     return json.dumps(
-        {"groups": groups, "settings": suggest(tally), "skipped_lines": tally.skipped_lines}
+        {"groups": listed, "settings": suggest(groups), "skipped_lines": groups.skipped_lines}
     )
 
 
-def _answer(path: str, as_json: bool) -> tuple[int, str]:
+_FORMS: dict[str, Callable[[Groups], str]] = {
+    "text": _as_text,
+    "json": _as_json,
+    "toml": lambda groups: as_toml(suggest(groups)),
+}
+
+
+def _answer(path: str, form: str, since: float | None, label: str | None) -> tuple[int, str]:
     try:
-        tally = _read(path)
+        groups = _read(path, since, label)
     except OSError as error:
         return failure(path, error)
-    if not tally.groups:
-        reason = "no line is a call_finished event in the format of version 1"
-        return NOTHING_TO_SHOW, printable(f"no ended calls in {path}: {reason}")
-    return SHOWN, _as_json(tally) if as_json else _as_text(tally)
+    if groups.by_name:
+        return SHOWN, _FORMS[form](groups)
+    if since is None and label is None:
+        reason = ": no line is a call_finished event in the format of version 1"
+    else:
+        reason = " since that time" * (since is not None)
+        reason += f" with the label {label}" * (label is not None)
+    return NOTHING_TO_SHOW, printable(f"no ended calls in {path}{reason}")
 
 
-def run(path: str, *, as_json: bool) -> int:
-    code, text = _answer(path, as_json)
+def run(path: str, *, form: str, since: float | None = None, label: str | None = None) -> int:
+    """`since` is in seconds since the epoch."""
+    code, text = _answer(path, form, since, label)
     print(text, file=sys.stdout if code == SHOWN else sys.stderr, flush=True)
     return code

@@ -1,65 +1,129 @@
 """Becomes the program, with a `sitecustomize` of ours on its PYTHONPATH.
 
 So its arguments, `__main__`, exit status and signals are its own, and its children inherit ours.
+`_install/startup/sitecustomize.py` lists the variables that tell them what to do.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import shutil
 import signal
 import sys
+from typing import Any
+
+from .._settings import check, parse, parse_ledger
+from .._text import printable
+from .hosts import parse_hosts
+from .launch import plan
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _STARTUP = os.path.join(_PACKAGE, "_install", "startup")
 
 
 def run(
-    program: list[str], mode: str | None, hosts: list[str], ledger: str | None, **settings: object
+    program: list[str],
+    mode: str | None,
+    config: str | None,
+    hosts: list[str],
+    ledger: str | None,
+    quiet: bool,
+    **settings: object,
 ) -> int:
     """`mode` is Python's `-m` or `-c`. It returns only on Windows, or if nothing could start."""
     program = program[1:] if program[:1] == ["--"] else program
     if not program:
-        return _refuse("name a script, a command, or -m and a module", 2)
-    options = _interpreter_options()
-    if options and (sys.flags.ignore_environment or sys.flags.no_site):
-        return _refuse("Python's -E, -I and -S would leave the program unguarded", 2)
-
-    command = [sys.executable, *options, *([mode] if mode else []), *program]
-    is_script = mode or os.path.isfile(program[0]) or _is_runnable_folder(program[0])
-    if not is_script and (executable := shutil.which(program[0])):
-        command = [executable, *program[1:]]
-
-    arguments = {name: value for name, value in settings.items() if value is not None}
-    arguments["hosts"] = {pattern: {} for pattern in hosts}
-    arguments["ledger"] = os.path.abspath(ledger) if ledger else None
-    python_path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
-    os.environ.update(HTTPX_LIVENESS_RUN=json.dumps(arguments), PYTHONPATH=python_path)
+        _say("name a script, a command, or -m and a module")
+        return 2
     try:
-        return _become(command)
+        arguments = _with_file(config, settings)
+        _add_hosts(arguments["hosts"], hosts, quiet)
+        _choose_ledger(arguments, ledger)
+    except ValueError as error:
+        _say(str(error))
+        return 2
+
+    launch = plan(program, mode)
+    if launch.obstacle:
+        _say(launch.obstacle)
+    _export(arguments, quiet)
+    if launch.ignores_environment:
+        _hide_pythons_variables()
+    try:
+        return _become(launch.command)
     except OSError as error:
-        return _refuse(f"cannot start {command[0]!r}: {error.strerror}", 126)
+        _say(f"cannot start {launch.command[0]!r}: {error.strerror}")
+        return 126
 
 
-def _is_runnable_folder(path: str) -> bool:
-    return os.path.isfile(os.path.join(path, "__main__.py"))
+def _say(message: str) -> None:
+    print(f"httpx-liveness run: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def _refuse(reason: str, code: int) -> int:
-    print(f"httpx-liveness run: {reason}", file=sys.stderr)
-    return code
+def _with_file(path: str | None, flags: dict[str, object]) -> dict[str, Any]:
+    """The arguments for `install`."""
+    arguments: dict[str, Any] = {"hosts": {}, "models": {}}
+    if path is not None:
+        from . import config  # Late, since a parser of TOML takes milliseconds to load.
+
+        arguments |= config.read(path)
+    arguments |= {name: value for name, value in flags.items() if value is not None}
+    check({name: arguments.get(name) for name in flags})  # Some are wrong only together.
+    return arguments
 
 
-def _interpreter_options() -> list[str]:
-    """Those before `-m httpx_liveness`. The console command's are its installer's, and stay out."""
-    spec = getattr(sys.modules["__main__"], "__spec__", None)
-    if spec is None or spec.name != "httpx_liveness.__main__":
-        return []
-    *options, last = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-    cluster = last if last.startswith("-") else options.pop()  # It may be `-um` or `-mhttpx...`.
-    letters = cluster.partition("m")[0]
-    return options if letters == "-" else [*options, letters]
+def _add_hosts(tables: dict[str, object], flags: list[str], quiet: bool) -> None:
+    """After those of the file, since the first pattern that matches gives the settings."""
+    try:
+        hosts = [host for text in flags for host in parse_hosts(text)]
+    except ValueError as error:
+        raise ValueError(f"--host: {error}") from None
+    for pattern, rest in hosts:
+        tables.setdefault(pattern, {})
+        if rest and not quiet:
+            _say(f"--host knows no ports or paths, so every request to {pattern} is guarded")
+
+
+def _choose_ledger(arguments: dict[str, Any], flag: str | None) -> None:
+    """The path is made absolute, since the program and its children may run in other folders."""
+    variable, path = "HTTPX_LIVENESS_LEDGER", None
+    if (text := arguments.get("ledger") if flag is None else flag) is not None:
+        try:
+            path = parse_ledger(text)
+        except ValueError as error:
+            raise ValueError(f"--ledger: {error}") from None
+        if path is None:
+            os.environ[variable] = "off"
+    else:
+        with contextlib.suppress(ValueError):  # The guard warns of it with the other variables.
+            path = parse_ledger(os.environ.get(variable, "").strip())
+    arguments["ledger"] = path and os.path.abspath(os.path.expanduser(path))
+
+
+def _rescues(arguments: dict[str, Any]) -> bool:
+    """Whether `rescue_until` is on, for any call."""
+    default: object = "off"
+    with contextlib.suppress(ValueError):
+        default = parse("rescue_until", os.environ.get("HTTPX_LIVENESS_RESCUE_UNTIL", "off"))
+    layers = [arguments, *arguments["hosts"].values(), *arguments["models"].values()]
+    return any(layer.get("rescue_until", default) != "off" for layer in layers)
+
+
+def _export(arguments: dict[str, Any], quiet: bool) -> None:
+    line = "never" if quiet else "always" if _rescues(arguments) else "terminal"
+    os.environ.update(
+        HTTPX_LIVENESS_RUN=json.dumps(arguments),
+        HTTPX_LIVENESS_RUN_LINE=line,
+        HTTPX_LIVENESS_RUN_PID=str(os.getpid()),
+        PYTHONPATH=os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")])),
+    )
+
+
+def _hide_pythons_variables() -> None:
+    """Does what `-E` would have done. Our `sitecustomize` puts them back for the program."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("PYTHON")}
+    os.environ.update(HTTPX_LIVENESS_RUN_HIDDEN=json.dumps(hidden), PYTHONPATH=_STARTUP)
 
 
 def _become(command: list[str]) -> int:

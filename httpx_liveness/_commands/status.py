@@ -10,6 +10,7 @@ from dataclasses import asdict
 from itertools import chain, islice
 from typing import BinaryIO
 
+from .._reporting.tally import spare_of
 from .._status import CallStatus
 from .._text import printable
 from .ledger_reader import Entry
@@ -21,6 +22,7 @@ MOST_FAILURES = 20
 _SUMMARY_SECONDS = 3600.0
 _REFRESH_SECONDS = 1.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
+_DETAILS = {"probe_finished": "last probe: ", "call_reconnected": "sent again after "}
 _PHASES = {
     "queued": "queued for a connection",
     "connecting": "connecting",
@@ -39,15 +41,32 @@ def _headline(entry: Entry, call: CallStatus, now: float) -> str:
         return f"PROGRESSING   as of {ago} ago"
     if entry.event == "limit_exceeded":
         return f"OVERDUE       a limit that is not enforced would have ended it {ago} ago"
-    if entry.event in ("call_started", "response_started"):
-        return f"ACTIVE        no heartbeat yet; started {duration(call.elapsed_seconds)} ago"
-    return f"WAITING       its process is alive; no progress for {duration(call.idle_seconds)}"
+    if entry.is_before_heartbeat:
+        return f"ACTIVE        as of {ago} ago; it may have hung since, {_next_heartbeat(entry)}"
+    idle = duration(call.idle_seconds)
+    return f"WAITING       its process was alive {ago} ago; no progress for up to {idle}"
+
+
+def _next_heartbeat(entry: Entry) -> str:
+    if not entry.heartbeat_interval:
+        return "and heartbeats are off"
+    return f"and reports only every {duration(entry.heartbeat_interval)}"
 
 
 def _activity(entry: Entry, call: CallStatus) -> str:
     if entry.event == "call_started":
         return "just started when last seen"
-    parts = [_PHASES.get(call.phase, f"HTTP {call.status_code}, {call.bytes_received:,} bytes")]
+    status = f"HTTP {call.status_code}, " if call.status_code else ""
+    received = f"{status}{call.bytes_received:,} bytes"
+    parts = [_PHASES.get(call.phase, received)]
+    if spare := spare_of(call):
+        parts[0] += f" from {spare}"
+    if call.held_bytes:
+        parts.append(f"holding {call.held_bytes:,} bytes")
+    if call.rescued_from:
+        parts.append(f"rescued from {call.rescued_from}")
+    if call.requests_sent > 1:
+        parts.append(f"{call.requests_sent} requests")
     if call.attempt > 1:
         parts.append(f"attempt {call.attempt}")
     if call.hedged:
@@ -68,13 +87,13 @@ def _activity(entry: Entry, call: CallStatus) -> str:
 
 
 def _describe(entry: Entry, now: float) -> str:
-    call = entry.at(now)
+    call, spare = entry.at(now), spare_of(entry.call)
     names = {"label": call.label, "model": call.model, "pid": entry.pid, "call": call.call_id}
     rows = [
         f"{call.method} {call.endpoint}",
         _activity(entry, call),
-        entry.detail and f"{'last probe: ' * (entry.event == 'probe_finished')}{entry.detail}",
-        call.request_id and f"request id {call.request_id}",
+        entry.detail and _DETAILS.get(entry.event, "") + entry.detail,
+        call.request_id and f"request id {call.request_id}" + (f" at {spare}" if spare else ""),
         ", ".join(f"{name} {value}" for name, value in names.items() if value),
     ]
     lines = [_headline(entry, call, now), *(f"  {row}" for row in rows if row)]

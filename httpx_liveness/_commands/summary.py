@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .._reporting.tally import has_failed, origin_of, outcome_of, rescued_from, spare_of
 from .._text import printable
+from .groups import OTHERS, Name, name_of
 from .ledger_reader import Entry
-from .output import table
-from .tally import OTHERS, Name, name_of, outcome_of
+from .output import duration, table
 
 MOST_ROWS = 100
-_COLUMNS = ("active", "waiting", "unsupervised", "ended", "failed", "hedges_sent", "hedges_won")
+_ALWAYS_SHOWN = ("active", "waiting", "unsupervised", "ended", "failed")
+_COLUMNS = (*_ALWAYS_SHOWN, "rescued", "hedges_sent", "hedges_won")
 
 
 class Summary:
@@ -20,64 +22,88 @@ class Summary:
 
     def __init__(self, last_lines: Iterable[Entry], now: float) -> None:
         self._outcomes: Counter[str] = Counter()
+        self._total: Counter[str] = Counter()
         self._rows: dict[Name, Counter[str]] = {}
+        self._before_heartbeat = 0
+        self._oldest_news: float | None = None
+        """The longest time since an active call last wrote a line."""
         for entry in last_lines:
             self._add(entry, now)
 
     def _add(self, entry: Entry, now: float) -> None:
-        call, name = entry.at(now), name_of(entry.call)
-        if name not in self._rows and len(self._rows) >= MOST_ROWS:
-            name = OTHERS
-        row = self._rows.setdefault(name, Counter())
+        call = entry.at(now)
+        counts = Counter(hedges_sent=int(call.hedged), hedges_won=int(call.hedge_won))
         if not call.active:
             self._outcomes[outcome_of(call)] += 1
-            row["ended"] += 1
+            counts["ended"] += 1
+            counts["failed"] += has_failed(call)
+            counts["rescued"] += bool(rescued_from(call)) and not has_failed(call)
         elif call.state == "unsupervised":
-            row["unsupervised"] += 1
+            counts["unsupervised"] += 1
         else:
-            row["active"] += 1
-            row["waiting"] += entry.is_waiting
-        row["failed"] += entry.has_failed
-        row["hedges_sent"] += call.hedged
-        row["hedges_won"] += call.hedge_won
+            counts["active"] += 1
+            counts["waiting"] += entry.is_waiting
+            self._before_heartbeat += entry.is_before_heartbeat
+            self._oldest_news = max(self._oldest_news or 0.0, now - entry.time)
+        self._total.update(counts)
+        if not call.active and (spare := spare_of(call)):
+            # Each origin answers for its own attempt, and the first one's was of no use.
+            self._row(spare, call.model).update(ended=1, failed=counts["failed"])
+            counts["failed"] = 1
+        self._row(origin_of(call), call.model).update(counts)
+
+    def _row(self, origin: str, model: str | None) -> Counter[str]:
+        name = name_of(origin, model)
+        if name not in self._rows and len(self._rows) >= MOST_ROWS:
+            name = OTHERS
+        return self._rows.setdefault(name, Counter())
 
     def _worst_first(self) -> list[tuple[Name, Counter[str]]]:
         def trouble(name: Name) -> tuple[int, int]:
             row = self._rows[name]
-            troubled = row["waiting"] + row["unsupervised"] + row["failed"]
+            troubled = row["waiting"] + row["unsupervised"] + row["failed"] + row["rescued"]
             return troubled, row["active"] + row["ended"]
 
         return [(name, self._rows[name]) for name in sorted(self._rows, key=trouble, reverse=True)]
-
-    def _total(self) -> Counter[str]:
-        return sum(self._rows.values(), Counter())
 
     def as_json(self) -> dict[str, Any]:
         def counts(row: Counter[str]) -> dict[str, int]:
             return {column: row[column] for column in _COLUMNS}
 
         return {
-            **counts(self._total()),
+            **counts(self._total),
+            "before_heartbeat": self._before_heartbeat,
+            "oldest_news_seconds": self._oldest_news,
             "outcomes": dict(self._outcomes.most_common()),
             "groups": [{**name._asdict(), **counts(row)} for name, row in self._worst_first()],
         }
 
     def as_text(self, period: str) -> str:
-        total = self._total()
+        total = self._total
         outcomes = ", ".join(f"{count:,} {name}" for name, count in self._outcomes.most_common())
         lines = [
             f"{total['active']:,} active, of which {total['waiting']:,} waiting; "
             f"{total['unsupervised']:,} unsupervised",
+            *self._age(),
             f"{total['ended']:,} ended {period}{': ' * bool(outcomes)}{outcomes}",
         ]
         if self._rows:
-            columns = [name for name in _COLUMNS if total["hedges_sent"] or "hedges" not in name]
+            columns = list(_ALWAYS_SHOWN)
+            columns += ["rescued"] if total["rescued"] else []
+            columns += ["hedges_sent", "hedges_won"] if total["hedges_sent"] else []
             rows = [
                 [_title(name), *(f"{row[column]:,}" for column in columns)]
                 for name, row in self._worst_first()
             ]
             lines += ["", *table([["", *(name.replace("_", " ") for name in columns)], *rows])]
         return "\n".join(lines)
+
+    def _age(self) -> Iterator[str]:
+        """Between two heartbeats a call writes nothing, so it may have hung since its last line."""
+        if self._oldest_news is not None:
+            yield f"  as of each call's last line, which is up to {duration(self._oldest_news)} old"
+        if self._before_heartbeat:
+            yield f"  {self._before_heartbeat:,} with no heartbeat yet, which may be waiting too"
 
 
 def _title(name: Name) -> str:

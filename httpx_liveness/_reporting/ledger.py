@@ -6,6 +6,7 @@ append, so writers need no lock that a stopped one could keep.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import logging
 import os
@@ -13,6 +14,7 @@ import sys
 import time
 from collections.abc import Iterable
 
+from .._settings import parse_ledger
 from .._status import Event
 from .._text import printable
 
@@ -24,12 +26,14 @@ _FLAGS |= getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 logger = logging.getLogger("httpx_liveness")
 
 
-def chosen_ledger(ledger: object) -> str | os.PathLike[str] | None:
+def chosen_ledger(ledger: object) -> str | None:
+    """The path that was given, or else the one in `HTTPX_LIVENESS_LEDGER`."""
     if ledger is None:
-        return os.environ.get("HTTPX_LIVENESS_LEDGER", "").strip() or None
-    if not isinstance(ledger, str | os.PathLike):
+        with contextlib.suppress(ValueError):  # It is warned of with the other variables.
+            ledger = parse_ledger(os.environ.get("HTTPX_LIVENESS_LEDGER", "").strip())
+    if not isinstance(ledger, str | os.PathLike | None):
         raise TypeError(f"ledger must be a path, not {type(ledger).__name__}")
-    return ledger
+    return None if ledger is None else os.path.expanduser(ledger)
 
 
 def line(event: Event, heartbeat_interval: float | None) -> str:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import logging
-from urllib.parse import urlsplit
 
 from .._status import Event, EventType
 from .._text import printable, seconds
+from .tally import origin_of, spare_of
 
 logger = logging.getLogger("httpx_liveness")
 
@@ -28,6 +28,10 @@ def _summary(event: Event) -> str:
     call = event.call
     if event.type == "call_finished":
         ending = f"{call.state} after {seconds(call.elapsed_seconds)}"
+        if call.rescued_from:
+            ending += f", rescued from {call.rescued_from}"
+        if spare := spare_of(call):
+            ending += f", served by {spare}"
         return f"{ending}: {event.detail}" if event.detail else ending
     if event.type == "call_reconnected":
         return f"attempt {call.attempt}, after {event.detail}"
@@ -35,6 +39,8 @@ def _summary(event: Event) -> str:
         return f"status {call.status_code} after {seconds(call.elapsed_seconds)}"
     if event.type in ("call_waiting", "call_progressing"):
         summary = f"{call.phase}, idle {seconds(call.idle_seconds)}, {call.bytes_received} bytes"
+        if call.held_bytes:
+            summary += f", holding {call.held_bytes} bytes"
         if call.probe_active:
             summary += ", a probe is running"
         if call.next_probe_seconds is not None:
@@ -46,7 +52,7 @@ def _summary(event: Event) -> str:
 def write(event: Event) -> None:
     severity = _level(event.type, event.detail)
     if logger.isEnabledFor(severity):
-        call, url = event.call, urlsplit(event.call.endpoint)
+        call = event.call
         label = f" [{call.label}]" if call.label else ""
-        subject = f"{call.call_id}{label} {call.method} {url.scheme}://{url.netloc}"
-        logger.log(severity, "%s", printable(f"{event.type} {subject}: {_summary(event)}"))
+        name = f"{call.call_id}{label} {call.method} {origin_of(call)}"
+        logger.log(severity, "%s", printable(f"{event.type} {name}: {_summary(event)}"))

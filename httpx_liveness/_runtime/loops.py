@@ -11,8 +11,6 @@ from contextlib import AbstractAsyncContextManager
 from types import ModuleType, TracebackType
 from typing import Protocol, cast
 
-import sniffio
-
 from .threads import log_error
 
 _A_DAY = 86400
@@ -222,4 +220,6 @@ class _Trio(Loop):
 
 
 def running_loop() -> Loop:
-    return _Trio() if sniffio.current_async_library() == "trio" else _Asyncio()
+    # sniffio comes with trio. A program on asyncio may not have it.
+    sniffio = sys.modules.get("trio") and sys.modules.get("sniffio")
+    return _Trio() if sniffio and sniffio.current_async_library() == "trio" else _Asyncio()

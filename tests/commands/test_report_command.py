@@ -1,3 +1,5 @@
+import datetime
+import itertools
 import json
 import math
 import os
@@ -5,21 +7,25 @@ import subprocess
 import sys
 import tracemalloc
 
+import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.checks import ROOT, ends_at, posix_only, python
 from support.ledgers import FORMS, line
 
-from httpx_liveness import LivenessTransport, StreamStalled
-from httpx_liveness._commands import ledger_reader, report, suggestions, tally
+from httpx_liveness import LivenessTransport, StreamStalled, httpx2
+from httpx_liveness.__main__ import main
+from httpx_liveness._commands import config, groups, ledger_reader, report, suggestions
 from httpx_liveness._commands.histogram import Histogram
 from httpx_liveness._policy.precedence import Precedence
 
 RELEASED = ROOT / "tests/data/ledger-v1-models.jsonl"
+NUMBERS = itertools.count()
 
 
-def ended(first=1.0, idle=0.5, call_id="id", **call):
+def ended(first=1.0, idle=0.5, call_id=None, **call):
+    call_id = call_id or f"call {next(NUMBERS)}"
     times = {"first_output_seconds": first, "longest_idle_seconds": idle}
     return line(call_id, 0, kind="call_finished", **{"endpoint": "https://a/v1", **times, **call})
 
@@ -53,9 +59,9 @@ def applied(settings, host, model):
 
 @pytest.fixture
 def show(tmp_path, capsys):
-    def show(*lines, as_json=True):
+    def show(*lines, as_json=True, flags=()):
         (tmp_path / "ledger").write_bytes(b"".join(lines))
-        assert report.run(str(tmp_path / "ledger"), as_json=as_json) == 0
+        assert main(["report", str(tmp_path / "ledger"), *flags, *["--json"] * as_json]) == 0
         output, errors = capsys.readouterr()
         assert not errors
         return json.loads(output) if as_json else output
@@ -83,6 +89,11 @@ def test_calls_are_summed_up_by_origin_and_model(show):
         "origin": "https://a",
         "model": "m",
         "calls": 104,
+        "rescued": 1,
+        "rescued_from": {"other": 1},
+        "lost": 3,
+        "extra_requests": 2,
+        "served_as_spare": 0,
         "outcomes": {"completed": 102, "stalled": 1, "truncated": 1},
         "http_errors": 1,
         "hedges_sent": 2,
@@ -101,7 +112,8 @@ def test_calls_are_summed_up_by_origin_and_model(show):
     text = show(*lines, as_json=False)
     assert text.split("\n\n")[0].splitlines() == [
         "https://a, model m",
-        "  104 calls: 102 completed, 1 stalled, 1 truncated",
+        "  104 calls: 100 answered, 1 rescued (1 other), 3 lost; 2 extra requests",
+        "  outcomes here: 102 completed, 1 stalled, 1 truncated",
         "  1 with a status of 400 or more",
         "  2 hedges sent, 1 won",
         "  healthy calls  count  median     p95     max",
@@ -142,7 +154,7 @@ def test_limits_that_were_not_enforced_say_how_many_good_calls_they_would_have_c
     }
     text = show(*lines, as_json=False)
     assert "stall_timeout would have ended 3 calls, of which 1 succeeded" in text
-    assert "0 calls: none has ended" in show(lines[0], as_json=False)
+    assert "no call has ended" in show(lines[0], as_json=False)
 
 
 NO_MODEL = ended(model=None)
@@ -185,11 +197,100 @@ def test_a_host_is_named_as_the_transport_sees_it(origin, host, show):
     "model",
     ["*", "sonnet[1m]", "a?", "[!x]", "", "'\"}, 1/0: {\\", "\x1b[2J\r\n\n\u202e\ud800", "模型🙂"],
 )
-def test_a_models_name_stays_text_and_matches_only_itself(model, show):
+def test_a_models_name_stays_text_and_matches_only_itself(model, show, tmp_path):
     text = show(ended(model=model) * 50, as_json=False)
     assert text.replace("\n", "").isprintable()
     assert applied(pasted(text), "a", model) == limits(60, 60)
     assert not any(applied(pasted(text), "a", other) for other in ("sonnet1", "ab", "y"))
+    toml = show(*[ended(model=model) for _ in range(50)], as_json=False, flags=["--toml"])
+    assert toml.isascii() and toml.replace("\n", "").isprintable()
+    (tmp_path / "limits.toml").write_text(toml)
+    expected = {} if "\ud800" in model else pasted(text)["models"]
+    assert config.read(tmp_path / "limits.toml") == {"hosts": {}, "models": expected}
+    assert expected or "left out" in toml
+
+
+def test_too_few_calls_give_a_file_that_sets_nothing(show, tmp_path):
+    (tmp_path / "limits.toml").write_text(show(ended(), as_json=False, flags=["--toml"]))
+    assert config.read(tmp_path / "limits.toml") == {"hosts": {}, "models": {}}
+
+
+def test_only_calls_that_needed_no_rescue_give_healthy_times(show):
+    [group] = show(
+        ended(1),
+        ended(2, hedged=True, requests_sent=2),
+        ended(900, hedged=True, hedge_won=True),
+        ended(900, rescued_from="http_529", requests_sent=3),
+        ended(900, state="provider_error"),
+    )["groups"]
+    assert group["first_output_seconds"].items() >= {"calls": 2, "max": 2}.items()
+    assert group["outcomes"] == {"completed": 4, "provider_error": 1}
+    assert group["rescued_from"] == {"slow": 1, "http_529": 1}
+    assert (group["rescued"], group["lost"], group["extra_requests"]) == (2, 1, 4)
+
+
+def test_each_origin_is_shown_with_its_own_attempts(show):
+    spare = {"served_by": "https://b", "requests_sent": 2}
+    lines = [
+        ended(served_by="https://a"),
+        ended(rescued_from="failed", **spare),
+        ended(rescued_from="http_503", **spare),
+        ended(state="stalled", **spare),
+    ]
+    first, second = show(*lines)["groups"]
+    assert first["outcomes"] == {"completed": 1, "failed": 1, "http_503": 1, "other": 1}
+    assert [first[key] for key in ("calls", "rescued", "lost", "http_errors")] == [4, 2, 1, 1]
+    assert (second["origin"], second["outcomes"]) == ("https://b", {"completed": 2, "stalled": 1})
+    assert (second["calls"], second["served_as_spare"]) == (0, 3)
+    assert "the spare for 3 calls" in show(*lines, as_json=False)
+
+
+def test_a_real_sdks_retries_count_once(provide, tmp_path, show):
+    provider = provide("overloaded", "healthy", "healthy", "overloaded")
+    transport = httpx2.LivenessTransport(ledger=tmp_path / "real")
+    http_client = openai.DefaultHttpxClient(transport=transport)
+    arguments = {"base_url": provider.url + "/v1", "api_key": "key", "max_retries": 1}
+    with openai.OpenAI(**arguments, http_client=http_client) as client:
+        for _ in range(2):
+            client.responses.create(model="m", input="Hello")
+        with pytest.raises(openai.InternalServerError):
+            client.responses.create(model="m", input="Hello")
+    text = show((tmp_path / "real").read_bytes(), as_json=False)
+    assert "3 calls: 1 answered, 1 rescued (1 http_503), 1 lost; 2 extra requests" in text
+    assert len(provider.requests) == 5
+
+
+def test_since_and_label_choose_the_calls(show, tmp_path, capsys):
+    labels = {10: "job-1", 5400: "job-2", 200_000: "run[1]", 300_000: "run1"}
+    lines = [line(name, ago, kind="call_finished", label=name) for ago, name in labels.items()]
+
+    def calls(*flags):
+        return show(*lines, flags=flags)["groups"][0]["calls"]
+
+    yesterday = datetime.datetime.now() - datetime.timedelta(days=1)
+    moments = ("60", "1h", "2 H", yesterday.isoformat(" "), "3d", "2001-02-03T04:05:06Z")
+    assert [calls("--since", moment) for moment in moments] == [1, 1, 2, 2, 3, 4]
+    assert [calls("--label", label) for label in ("job-1", "job-*", "run*", "run[1]")] == [
+        1,
+        2,
+        2,
+        1,
+    ]
+    assert main(["report", str(tmp_path / "ledger"), "--label", "run[1]", "--since", "1d"]) == 1
+    assert "since that time with the label run[1]" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        calls("--since", "lately")
+    assert "not 'lately'" in capsys.readouterr().err
+
+
+def test_a_ledger_of_0_2_0_is_read_whole(show):
+    content = (ROOT / "tests/data/ledger-0.2.0.jsonl").read_bytes()
+    assert all(map(ledger_reader.parse, content.splitlines()))
+    [group] = show(content)["groups"]
+    assert group["outcomes"] == {"completed": 4, "closed": 1, "truncated": 1, "stalled": 1}
+    assert group["rescued_from"] == {"slow": 1, "other": 2}
+    assert (group["first_output_seconds"]["calls"], group["lost"]) == (1, 3)
+    assert "did not link an SDK's retry" in show(content, as_json=False)
 
 
 def test_a_real_ledger_becomes_settings_that_end_a_hang(
@@ -245,7 +346,7 @@ def test_a_call_that_cannot_be_read_is_not_dropped_in_silence(show):
 def test_past_the_last_group_calls_still_count_and_no_limit_rests_on_part_of_them(
     show, monkeypatch
 ):
-    monkeypatch.setattr(tally, "MOST_GROUPS", 3)
+    monkeypatch.setattr(groups, "MOST_GROUPS", 3)
     lines = [ended(), ended(model="whole"), ended(model=None, endpoint="https://c/")] * 50
     result = show(*lines, ended(500, endpoint="https://b/"), ended(model="late") * 60)
     assert [(group["origin"], group["calls"]) for group in result["groups"]][3:] == [(None, 61)]
@@ -261,6 +362,7 @@ HOSTILE = {
     "long names": lambda n: ended(model=f"{n}" * 9000, call_id=f"{n}" * 9000),
     "origins": lambda n: ended(endpoint=f"https://{n}/"),
     "outcomes": lambda n: ended(state=f"{n}" * 9000),
+    "causes": lambda n: ended(rescued_from=f"{n}" * 9000, served_by=f"{n}" * 9000),
     "calls that never end": lambda n: exceeded(f"{n}" * 9000, f"{n}" * 9000),
     "one line": lambda n: b"call_finished" * 3000,
 }
@@ -268,7 +370,7 @@ HOSTILE = {
 
 @pytest.mark.parametrize("kind", HOSTILE)
 def test_memory_does_not_grow_with_the_ledger(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(tally, "MOST_GROUPS", 10)
+    monkeypatch.setattr(groups, "MOST_GROUPS", 10)
     (tmp_path / "ledger").write_bytes(b"".join(map(HOSTILE[kind], range(500))))
     tracemalloc.start()
     try:

@@ -187,10 +187,9 @@ def test_every_setting_is_a_flag(start):
     ("arguments", "message"),
     [
         (RUN, "name a script"),
-        ([*RUN, "--stall-timeout", "soon", "-c", "1"], "--stall-timeout: it must be a number"),
+        ([*RUN, "--stall-timeout", "soon", "-c", "1"], "--stall-timeout: it must be a time"),
         ([*RUN, "--stal-timeout", "1", "-c", "1"], "unrecognized arguments: --stal-timeout"),
         ([*RUN, "no_such_script.py"], "no_such_script.py"),
-        (["-E", *RUN, "-c", "1"], "unguarded"),
     ],
 )
 def test_a_mistake_is_named(arguments, message):

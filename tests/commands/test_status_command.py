@@ -32,6 +32,11 @@ def show(tmp_path, capsys):
     return show
 
 
+@pytest.fixture
+def still_clock(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_800_000_000.0)
+
+
 def ids(calls):
     return [call["call_id"] for call in calls]
 
@@ -176,9 +181,11 @@ def test_failed_lists_errors_and_error_statuses(show):
             ended("429", status_code=429),
             ended("refused", state="failed", status_code=None),
             ended("truncated", state="truncated"),
+            ended("in a 200", state="provider_error"),
         ]
     )
-    assert ids(show(content, "--failed")) == ["stalled", "429", "refused", "truncated"]
+    assert ids(show(content, "--failed")) == ["stalled", "429", "refused", "truncated", "in a 200"]
+    assert show(content, "--summary")["outcomes"]["provider_error"] == 1
     assert ids(show(content, "--failed", label="a*")) == ["stalled"]
     assert show(ended("fine"), "--failed", as_json=False) == "no failed calls\n"
 
@@ -191,7 +198,7 @@ def test_failed_shows_the_last_twenty_unless_asked_for_all(show):
     assert show(content, "--failed", as_json=False).endswith("Add --all for every one.\n")
 
 
-def test_the_summary_counts_each_call_once(show):
+def test_the_summary_counts_each_call_once(show, still_clock):
     a, b = {"endpoint": "https://a/v1"}, {"endpoint": "https://b/v1", "label": "b"}
     content = b"".join(
         [
@@ -209,16 +216,19 @@ def test_the_summary_counts_each_call_once(show):
     )
     assert show(content, "--summary", as_json=False).splitlines() == [
         "2 active, of which 1 waiting; 1 unsupervised",
+        "  as of each call's last line, which is up to 1.0s old",
         "5 ended in the last hour: 4 completed, 1 stalled",
         "",
-        "             active  waiting  unsupervised  ended  failed  hedges sent  hedges won",
-        "https://b m       1        1             1      2       2            1           0",
-        "https://a m       1        0             0      3       0            1           1",
+        "             active  waiting  unsupervised  ended  failed  rescued  hedges sent  hedges won",  # noqa: E501
+        "https://b m       1        1             1      2       2        0            1           0",  # noqa: E501
+        "https://a m       1        0             0      3       0        1            1           1",  # noqa: E501
     ]
     counts = {"active": 1, "waiting": 1, "unsupervised": 1, "ended": 2, "failed": 2}
-    counts |= {"hedges_sent": 1, "hedges_won": 0}
+    counts |= {"rescued": 0, "hedges_sent": 1, "hedges_won": 0}
     assert show(content, "--summary", label="b") == {
         **counts,
+        "before_heartbeat": 0,
+        "oldest_news_seconds": 1,
         "outcomes": {"completed": 1, "stalled": 1},
         "groups": [{"origin": "https://b", "model": "m", **counts}],
     }
@@ -226,6 +236,39 @@ def test_the_summary_counts_each_call_once(show):
     assert show(content, "--summary", label="c", as_json=False).endswith(
         "0 ended in the last hour\n"
     )
+
+
+def test_it_says_how_old_its_knowledge_is(show, still_clock):
+    content = line("hung", 70, kind="response_started")
+    assert show(content, as_json=False).startswith(
+        "ACTIVE        as of 1m 10s ago; it may have hung since, and reports only every 2m 00s"
+    )
+    assert show(content, "--summary", as_json=False).splitlines()[:3] == [
+        "1 active, of which 0 waiting; 0 unsupervised",
+        "  as of each call's last line, which is up to 1m 10s old",
+        "  1 with no heartbeat yet, which may be waiting too",
+    ]
+    assert "alive 20s ago" in show(line("a", 20), as_json=False)
+
+
+def test_a_held_call_says_how_much_it_holds(show):
+    held = {"phase": "receiving", "bytes_received": 20_000, "held_bytes": 12_345}
+    content = line("a", 1, kind="call_progressing", **held)
+    assert "\n  20,000 bytes, holding 12,345 bytes" in show(content, as_json=False)
+    assert show(content)["held_bytes"] == 12_345
+
+
+def test_what_a_spare_answered_is_shown_as_the_spares(show):
+    call = {"endpoint": "https://a/v1/*/chat", "request_id": "req_1"}
+    content = ended("x", served_by="https://b", rescued_from="http_503", requests_sent=2, **call)
+    text = show(content, as_json=False)
+    assert "HTTP 200, 0 bytes from https://b, rescued from http_503, 2 requests" in text
+    assert "request id req_1 at https://b\n" in text
+    counts = show(content, "--summary")
+    assert (counts["ended"], counts["failed"], counts["rescued"]) == (1, 0, 1)
+    rows = [(row["origin"], row["ended"], row["failed"]) for row in counts["groups"]]
+    assert rows == [("https://a", 1, 1), ("https://b", 1, 0)]
+    assert "request id req_1\n" in show(ended("y", served_by="https://a", **call), as_json=False)
 
 
 def test_the_summary_has_a_bounded_number_of_rows_and_they_stay_text(show):

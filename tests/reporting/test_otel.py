@@ -70,6 +70,17 @@ def test_a_hedge_counts_once_when_sent_and_once_if_it_wins(reader):
     assert (total(reader, "hedge.sent"), total(reader, "hedge.won")) == (2, 1)
 
 
+def test_rescues_are_counted_by_cause_and_an_error_behind_a_200_is_an_error(reader):
+    for call_id, cause in zip("abcd", ["stalled", "http_529", "stalled", None], strict=True):
+        reader.hook(event(call_id, "response_started", rescued_from=cause))
+        reader.hook(event(call_id, "call_finished", rescued_from=cause))
+    reader.hook(event("e", "call_finished", state="provider_error"))
+    rescued = points(reader, "calls.rescued")
+    by_cause = {point.attributes["httpx_liveness.rescued_from"]: point.value for point in rescued}
+    assert by_cause == {"stalled": 2, "http_529": 1}
+    assert points(reader, "calls")[-1].attributes["error.type"] == "provider_error"
+
+
 def test_every_attribute_is_ours_or_one_of_the_conventions(reader):
     reader.hook(event("a", "call_finished", state="stalled"))
     modules = (error_attributes, gen_ai_attributes, http_attributes, server_attributes)

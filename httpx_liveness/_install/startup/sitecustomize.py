@@ -2,6 +2,13 @@
 
 It arranges for `install` to be called when httpx or httpx2 is imported, and until then loads next
 to nothing. Any Python that the program starts reads it, so any Python 3 must be able to parse it.
+
+`run` speaks to it through these variables:
+
+- `HTTPX_LIVENESS_RUN`: the arguments for `install`, as JSON.
+- `HTTPX_LIVENESS_RUN_LINE`: when to print the line at exit: `always`, `terminal` or `never`.
+- `HTTPX_LIVENESS_RUN_PID`: `run`'s own process id, by which the first process knows itself.
+- `HTTPX_LIVENESS_RUN_HIDDEN`: the variables that it hid from Python in the place of `-E`, as JSON.
 """
 
 import os
@@ -9,6 +16,29 @@ import sys
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _ARGUMENTS = os.environ.get("HTTPX_LIVENESS_RUN")
+_LINE = os.environ.get("HTTPX_LIVENESS_RUN_LINE")
+_RUN_PID = os.environ.get("HTTPX_LIVENESS_RUN_PID")
+
+
+def _is_the_first_process() -> bool:
+    """`run` becomes the program, except on Windows, where it stays as the parent."""
+    return str(os.getppid() if sys.platform == "win32" else os.getpid()) == _RUN_PID
+
+
+def _restore_hidden_variables() -> None:
+    hidden = os.environ.pop("HTTPX_LIVENESS_RUN_HIDDEN", None)
+    if hidden:
+        import json
+
+        os.environ.update(json.loads(hidden))
+
+
+def _write_the_line() -> None:
+    """A process that never loaded the guard has nothing to say, unless it is the first."""
+    if _is_the_first_process() or "httpx_liveness._reporting.exit_line" in sys.modules:
+        from httpx_liveness._reporting import exit_line
+
+        exit_line.write(even_without_calls=_is_the_first_process())
 
 
 def _install(module: object) -> None:
@@ -28,6 +58,10 @@ def _watch() -> None:
         del sys.path[0]
     from httpx_liveness._install.imports import WATCHED, watcher
 
+    if _LINE == "always" or (_LINE == "terminal" and os.isatty(2)):
+        import atexit
+
+        atexit.register(_write_the_line)  # The first to be registered is the last to run.
     watcher.start(_install)
     if any(name in sys.modules for name in WATCHED):  # By a .pth file, or a tracer.
         _install(None)
@@ -47,7 +81,10 @@ def _run_the_hidden_one() -> None:
 
 
 try:
+    _restore_hidden_variables()
     if _ARGUMENTS and sys.version_info >= (3, 10):
         _watch()
+    elif _ARGUMENTS and _is_the_first_process():
+        sys.stderr.write("httpx-liveness run: a Python older than 3.10 is not guarded\n")
 finally:
     _run_the_hidden_one()

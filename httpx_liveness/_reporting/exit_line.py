@@ -1,0 +1,135 @@
+"""The line that each process under `run` prints as it ends: how its model calls went.
+
+`run` asks for it with `HTTPX_LIVENESS_RUN_LINE`, which says when. Where it will
+not be printed, no call is listened to. Our `sitecustomize` calls `write` at the exit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from .._hooks import EventHook
+from .._runtime import green
+from .._runtime.process import reset_after_fork
+from .._runtime.threads import Lock, sleep, start_thread
+from .._status import Event
+from .tally import Chains, Tally
+
+if TYPE_CHECKING:
+    from .._request.info import RequestInfo
+
+Flush = Callable[[], Iterable[float]]
+
+_WHEN = os.environ.get("HTTPX_LIVENESS_RUN_LINE")
+_IS_WANTED = _WHEN == "always" or (_WHEN == "terminal" and os.isatty(2))
+
+
+class _ExitLine:
+    """Any thread may ask for the hooks, or write. Only the hooks' dispatcher counts.
+
+    The lock covers the counts, and the one write.
+    """
+
+    def __init__(self) -> None:
+        self._hooks = (EventHook(self._count),)
+        self._sigterm_pipe: tuple[int, ...] = ()
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = Lock()
+        self._tally, self._chains = Tally(), Chains()
+        self._in_flight: set[str] = set()
+        self._flush: Flush | None = None
+        self._is_written = False
+        if self._sigterm_pipe:  # The thread that reads it has stayed with the parent.
+            faulthandler.unregister(signal.SIGTERM)
+            for descriptor in self._sigterm_pipe:
+                os.close(descriptor)
+            self._sigterm_pipe = ()
+
+    def hooks_for(self, request: RequestInfo, flush: Flush) -> tuple[EventHook, ...]:
+        """Who else hears a call's events. `flush` yields pauses until those have been heard."""
+        if not (_IS_WANTED and request.is_model_call):
+            return ()
+        with self._lock:
+            is_first, self._flush = self._flush is None, flush
+        if is_first:
+            self._watch_for_a_workers_end()
+        return self._hooks
+
+    def _count(self, event: Event) -> None:
+        with self._lock:
+            if event.type == "call_finished":
+                self._in_flight.discard(event.call.call_id)
+                self._chains.add(event.call, event.first_call_id, self._tally)
+            else:
+                self._in_flight.add(event.call.call_id)
+
+    def write(self, *, even_without_calls: bool = False) -> None:
+        """At most once. It never raises, and a `sys.stderr` that was redirected gets nothing."""
+        if not _IS_WANTED or sys.__stderr__ is None or not (self._flush or even_without_calls):
+            return
+        # A Ctrl-C here would only print a traceback over the program's last words.
+        with contextlib.suppress(Exception, KeyboardInterrupt):
+            for pause in self._flush() if self._flush else ():
+                sleep(pause)
+            with self._lock:
+                if not self._is_written:
+                    self._is_written = True
+                    _write_to_stderr(f"httpx-liveness: {self._text()}\n")
+
+    def _text(self) -> str:
+        if not (self._tally.calls or self._in_flight):
+            return "no model calls were seen in this process"
+        unfinished = f"; {len(self._in_flight):,} still in flight" if self._in_flight else ""
+        return self._tally.describe("model call") + unfinished
+
+    def _watch_for_a_workers_end(self) -> None:
+        """A child of `multiprocessing` may leave without running `atexit`."""
+        util = sys.modules.get("multiprocessing.util")
+        if util is None or sys.modules["multiprocessing"].parent_process() is None:
+            return
+        util.Finalize(None, self.write, exitpriority=-1)
+        is_daemon = sys.modules["multiprocessing"].current_process().daemon
+        if is_daemon and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and not green.runtime():
+            with contextlib.suppress(OSError):  # It is out of descriptors.
+                self._write_before_sigterm()
+
+    def _write_before_sigterm(self) -> None:
+        """SIGTERM is how `with Pool():` ends its workers, even when all went well.
+
+        A handler in Python would not do. It runs only when the main thread next runs Python, so a
+        worker that is just beginning to wait, or is stuck in C, would never die. `faulthandler`'s
+        is in C, and writes to a descriptor at once. That wakes a thread, which does the rest.
+        """
+        if sys.platform == "win32":  # There a worker is ended without any signal.
+            return
+        reader, writer = self._sigterm_pipe = os.pipe()
+        os.set_blocking(writer, False)
+
+        def wait() -> None:
+            os.read(reader, 1)
+            self.write()
+            faulthandler.unregister(signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        if start_thread("sigterm", wait):
+            faulthandler.register(signal.SIGTERM, writer, all_threads=False)
+
+
+def _write_to_stderr(text: str) -> None:
+    """In one write, so that the lines of several processes do not mix."""
+    if sys.platform != "win32":  # A program may have chosen to die of a closed pipe.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+    os.write(2, text.encode())
+
+
+_line = _ExitLine()
+hooks_for, write = _line.hooks_for, _line.write
