@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+UV = (sys.executable, "-m", "uv", "--quiet")
 TYPED = """
 import httpx
 from httpx_liveness import CallStatus
@@ -41,25 +42,27 @@ def check(folder, source, extras):
 
     folder.mkdir()
     python = folder / "venv/bin/python"
-    run(sys.executable, "-m", "venv", "venv")
+    run(*UV, "venv", "--python", sys.executable, "venv")
     requirement = f"httpx-liveness{extras} @ {source}"
-    run(python, "-m", "pip", "install", "--quiet", "--no-compile", requirement)
+    run(*UV, "pip", "install", "--python", python, requirement)
     assert b"StreamStalled" in run(python, "-m", "httpx_liveness", "demo")
     guarded = "import httpx; print(httpx.HTTPTransport.handle_request.__wrapped__)"
     run(folder / "venv/bin/httpx-liveness", "run", "-c", guarded)
     run(python, "-c", WITH_EXTRAS if extras else WITHOUT_EXTRAS)
-    # Under --strict an unused ignore is an error, so this fails if the types are not seen.
-    (folder / "user.py").write_text(TYPED + WITH_EXTRAS * bool(extras))
-    run(sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "user.py")
+    assert list(folder.glob("venv/lib/*/site-packages/httpx_liveness/py.typed"))
+    if source.endswith(".whl"):  # The other sources give the same files, and mypy is slow.
+        # Under --strict an unused ignore is an error, so this fails if the types are not seen.
+        (folder / "user.py").write_text(TYPED + WITH_EXTRAS * bool(extras))
+        run(sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "user.py")
     return f"ok: {source.rpartition('/')[2] if source.startswith('file') else 'git URL'} {extras}"
 
 
 with tempfile.TemporaryDirectory() as temporary:
     work = Path(temporary)
-    build = [sys.executable, "-m", "build", "--outdir", work / "dist", ROOT]
+    build = [*UV, "build", "--python", sys.executable, "--out-dir", work / "dist", ROOT]
     subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
     [wheel], [sdist] = (list(work.glob(f"dist/*.{suffix}")) for suffix in ("whl", "tar.gz"))
-    git_url = "git+" + ROOT.as_uri().replace("//", "//localhost", 1)  # Older pips need a host.
+    git_url = "git+" + ROOT.as_uri()
     cases = [
         (source, extras) for source in (wheel.as_uri(), git_url) for extras in ("", "[httpx2,otel]")
     ]
