@@ -28,6 +28,7 @@ __all__ = [
     "abort_all",
     "calls",
     "find_error",
+    "guard",
     "install",
     "scope",
     "status_of",
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
         find_error,
     )
     from ._httpx import AsyncLivenessTransport, LivenessTransport
-    from ._install.installation import install, uninstall
+    from ._install.installation import guard, install, uninstall
     from ._network.keepalive import TCPKeepalive
     from ._policy.scope import Scope, scope
     from ._progress.rules import Frame
@@ -65,7 +66,7 @@ else:
             "find_error",
         ),
         "_httpx": ("AsyncLivenessTransport", "LivenessTransport"),
-        "_install.installation": ("install", "uninstall"),
+        "_install.installation": ("guard", "install", "uninstall"),
         "_network.keepalive": ("TCPKeepalive",),
         "_progress.rules": ("Frame",),
         "_settings": ("Settings",),

@@ -26,12 +26,12 @@ class EventHook:
 
     def __init__(self, function: Callable[[Event], object]) -> None:
         check_hook("on_event", function)
-        self._function = function
+        self.function = function
         self._has_raised = False
 
     def __call__(self, event: Event) -> None:
         try:
-            self._function(event)
+            self.function(event)
         except BaseException:
             if not self._has_raised:
                 self._has_raised = True

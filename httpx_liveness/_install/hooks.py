@@ -1,4 +1,4 @@
-"""What `install` puts on the classes of httpx or httpx2.
+"""What `install` and `guard` put on the classes of httpx or httpx2.
 
 The methods are patched, not the classes swapped: SDKs import the classes by name, and their
 transports may already exist.
@@ -7,19 +7,24 @@ transports may already exist.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._network import stock
+from .._policy import ambient
+from .._policy.ambient import Arguments
 from .._transport.base import TransportBase
 from . import unguarded
 from .patch import Method, Patch
 from .selection import is_selected
-from .shadow_transport import Policy, ShadowTransport, ShadowTransports, shadow_class
+from .shadow_transport import ShadowTransport, ShadowTransports, shadow_class
 
 if TYPE_CHECKING:
     import httpx
+
+GUARD_ARGUMENTS = "_httpx_liveness"
+"""The attribute in which a client that was given to `guard` has the arguments."""
 
 _UNWATCHED = contextlib.nullcontext()
 
@@ -27,9 +32,9 @@ _UNWATCHED = contextlib.nullcontext()
 class Hooks:
     """One library's patches. Any thread may run them, and its maker alone removes them."""
 
-    def __init__(self, library: ModuleType, policy: Callable[[], Policy | None]) -> None:
-        """`policy` gives the one in force."""
-        self._policy = policy
+    def __init__(self, library: ModuleType) -> None:
+        self._name = library.__name__
+        self._is_removed = False
         self._stock_classes = (library.HTTPTransport, library.AsyncHTTPTransport)
         send_one = stock.sending_method(library)
         self._patches = [
@@ -40,7 +45,7 @@ class Hooks:
         ]
 
     def remove(self) -> None:
-        self._policy = lambda: None  # For any patch that has to stay.
+        self._is_removed = True  # For any patch that has to stay.
         for patch in self._patches:
             patch.remove()
 
@@ -71,42 +76,69 @@ class Hooks:
     ) -> Any:
         """None if the request is to go its usual way."""
         unguarded.note_arrival()
-        policy = self._policy()
-        if policy is None or isinstance(transport, TransportBase):
-            return None
-        if not is_selected(request, policy.host_patterns):
+        in_force = ambient.in_force()
+        if isinstance(transport, TransportBase) or not self._covers(request, in_force):
             return None
         pool = stock.pool_of(transport)
-        # Each time, since an allow-list can be put on a transport that is already in use.
-        if part := "a transport with no pool" if pool is None else stock.custom_part(transport):
-            unguarded.warn(request.url.host, part, "Guarding it would bypass that.")
+        try:
+            # Each time, since an allow-list can be put on a transport that is already in use.
+            if part := "a transport with no pool" if pool is None else stock.custom_part(transport):
+                unguarded.warn(request.url.host, part, "Guarding it would bypass that.")
+                return None
+            return stock.kept_on(pool, ShadowTransports).under(in_force, kind, pool)
+        except stock.Unsupported as error:
+            unguarded.warn_of_unsupported(self._name, error)
             return None
-        return stock.kept_on(pool, ShadowTransports).under(policy, kind, pool)
 
-    # Clients, which alone know of the transports that we cannot guard.
+    def _covers(self, request: httpx.Request, in_force: tuple[Arguments, ...]) -> bool:
+        if self._is_removed or not in_force:
+            return False
+        return is_selected(request, (one for each in in_force for one in each.host_patterns))
+
+    # Clients, which alone know of `guard`, and of the transports that we cannot guard.
 
     def _watch(self, send: Method) -> Method:
         def send_one(client: object, request: httpx.Request) -> object:
-            with self._watching(client, request):
+            with self._sending(client), self._watching(client, request):
                 return _bound(send, client)(request)
 
         return send_one
 
     def _watch_async(self, send: Method) -> Method:
         async def send_one(client: object, request: httpx.Request) -> object:
-            with self._watching(client, request):
+            with self._sending(client), self._watching(client, request):
                 return await _bound(send, client)(request)
 
         return send_one
 
+    def _sending(self, client: object) -> contextlib.AbstractContextManager[None]:
+        """A transport may send through a client of its own, which `guard` was not given."""
+        arguments = getattr(client, GUARD_ARGUMENTS, None)
+        return _UNWATCHED if arguments is ambient.guarding.get() else _guarding(arguments)
+
     def _watching(
         self, client: object, request: httpx.Request
     ) -> contextlib.AbstractContextManager[None]:
-        policy, transport = self._policy(), stock.transport_for(client, request.url)
+        transport = stock.transport_for(client, request.url)
         is_known = type(transport) in self._stock_classes or isinstance(transport, TransportBase)
-        if policy is None or is_known or not is_selected(request, policy.host_patterns):
+        if is_known or not self._covers(request, ambient.in_force()):
             return _UNWATCHED
         return unguarded.watch(request.url.host, transport)
+
+
+@contextlib.contextmanager
+def _guarding(arguments: Arguments | None) -> Iterator[None]:
+    outer = ambient.guarding.get()
+    ambient.guarding.set(arguments)
+    is_collected = False
+    try:
+        yield
+    except GeneratorExit:
+        is_collected = True
+        raise
+    finally:
+        if not is_collected:  # The collector closes a coroutine in somebody else's context.
+            ambient.guarding.set(outer)
 
 
 def _bound(method: Any, instance: object) -> Any:

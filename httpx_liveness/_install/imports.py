@@ -20,7 +20,9 @@ DSPY_CLIENTS = {
     "dspy._vendor.lm15.transports._sync": "StdlibTransport",
     "dspy._vendor.lm15.transports._async": "StdlibAsyncTransport",
 }
-WATCHED = (*LIBRARIES, *DSPY_CLIENTS)
+LITELLM = "litellm"
+GENAI = "google.genai._api_client"
+WATCHED = (*LIBRARIES, LITELLM, GENAI, *DSPY_CLIENTS)
 
 
 class _Watcher:
@@ -29,6 +31,7 @@ class _Watcher:
     def __init__(self) -> None:
         self._on_import: Callable[[ModuleType], object] | None = None
         self._searches: set[tuple[int, str]] = set()
+        self._loading: set[str] = set()
 
     def start(self, on_import: Callable[[ModuleType], object]) -> None:
         """`on_import` takes the place of any earlier one."""
@@ -40,6 +43,9 @@ class _Watcher:
         """It stays in the list, since an import that is walking that would skip a finder."""
         self._on_import = None
 
+    def is_loading(self, name: str) -> bool:
+        return name in self._loading
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -50,17 +56,23 @@ class _Watcher:
         try:
             for finder in sys.meta_path:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                    loader: Any = spec.loader and _Loader(spec.loader, self._report)
+                    loader: Any = spec.loader and _Loader(spec.loader, self._run)
                     spec.loader = loader
                     return spec
             return None
         finally:
             self._searches.discard(search)
 
-    def _report(self, library: ModuleType) -> None:
+    def _run(self, loader: Any, module: ModuleType) -> None:
+        name = module.__name__
+        self._loading.add(name)
+        try:
+            loader.exec_module(module)
+        finally:
+            self._loading.discard(name)
         try:
             if on_import := self._on_import:
-                on_import(library)
+                on_import(module)
         except Exception:  # The program's own import must not fail because of us.
             import logging
 
@@ -70,9 +82,9 @@ class _Watcher:
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+    def __init__(self, loader: Any, run: Callable[[Any, ModuleType], None]) -> None:
         self._loader = loader
-        self._then = then
+        self._run = run
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
@@ -80,8 +92,7 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         if module.__spec__.loader is self:
             module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        self._then(module)
+        self._run(self._loader, module)
 
 
 watcher = _Watcher()

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import ssl
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from .._network import stock
+from .._policy.ambient import Arguments
 from .._policy.breaker import Breaker
+from .._reporting.reporter import Reporter
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock
 from .._transport.async_ import AsyncTransport
@@ -17,36 +20,40 @@ from .._transport.library import library_of
 from .._transport.sync import SyncTransport
 from .patch import Method
 
+_SHADOWS_KEPT = 4
 
-class Policy:
-    """What one `install` asked for. It never changes, and any thread may use its breaker."""
-
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self.arguments = arguments
-        self.host_patterns = [pattern.lower() for pattern in arguments["hosts"]]
-        self.breaker = Breaker()
-        """One for all shadows, since many programs make a client for each call."""
+_breakers: weakref.WeakKeyDictionary[Arguments, Breaker] = weakref.WeakKeyDictionary()
+"""One for all the shadows of an `install`, since many programs make a client for each call."""
 
 
 class ShadowTransport(TransportBase[Any, Any]):
-    """Guards the selected requests of one stock transport, under one policy."""
+    """Guards the selected requests of one stock transport, while the same arguments are in force.
+
+    It has no settings or listeners of its own. Those reach it as they reach any transport.
+    """
 
     _keeps_timeouts = True
 
-    def __init__(self, pool: object, policy: Policy, older: ShadowTransport | None) -> None:
+    def __init__(
+        self, pool: object, in_force: tuple[Arguments, ...], older: ShadowTransport | None
+    ) -> None:
         """It takes over the connections of `older`, and so its keepalive."""
-        self.policy = policy
+        self.in_force = in_force
         self.stock_pool = pool
-        self._keepalive: object = older._keepalive if older else policy.arguments["tcp_keepalive"]
-        arguments: dict[str, Any] = {
-            **policy.arguments,
-            **stock.pool_arguments(pool, library_of(self).module),
-            "tcp_keepalive": self._keepalive,
-        }
+        arguments = stock.pool_arguments(pool, library_of(self).module)
+        for each in in_force:
+            arguments |= each.for_transport
+        self._keepalive: object = older._keepalive if older else arguments.get("tcp_keepalive")
+        arguments["tcp_keepalive"] = self._keepalive
         # The pool has its own context and proxy. This context goes unused, and is quick to make.
         super().__init__(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), trust_env=False, **arguments)
         connections = (older or self)._state.pool
-        self._state = dataclasses.replace(self._state, pool=connections, breaker=policy.breaker)
+        self._state = dataclasses.replace(
+            self._state,
+            pool=connections,
+            reporter=Reporter((), None),
+            breaker=_breakers.setdefault(in_force[0], self._state.breaker),
+        )
         stock.replace_pool(self, connections)
 
     def _flush(self) -> Iterator[float]:
@@ -66,7 +73,7 @@ def shadow_class(stock_class: type, method_name: str, send: Method) -> type[Shad
 
 
 class ShadowTransports:
-    """The shadows of one stock pool: the newest, and older ones that may still have calls.
+    """The shadows of one stock pool: the newest few, and older ones that may still have calls.
 
     Any thread may use it. The lock covers changes to the list, which is replaced whole.
     """
@@ -79,13 +86,18 @@ class ShadowTransports:
     def after_fork(self) -> None:
         self._lock = Lock()
 
-    def under(self, policy: Policy, kind: type[ShadowTransport], pool: object) -> ShadowTransport:
+    def under(
+        self, in_force: tuple[Arguments, ...], kind: type[ShadowTransport], pool: object
+    ) -> ShadowTransport:
         while True:
-            known = self._all
-            newest: ShadowTransport | None = known[-1] if known else None
-            if newest and newest.policy is policy:
-                return newest
-            renewed = [*(shadow for shadow in known if shadow.calls()), kind(pool, policy, newest)]
+            known: list[ShadowTransport] = self._all
+            for shadow in reversed(known):
+                if shadow.in_force == in_force:
+                    return shadow
+            # Clients that were guarded differently may share a transport, and take turns.
+            newest = known[-_SHADOWS_KEPT:]
+            kept = [shadow for shadow in known if shadow in newest or shadow.calls()]
+            renewed = [*kept, kind(pool, in_force, known[-1] if known else None)]
             with self._lock:
                 if self._all is known:  # Otherwise another thread was quicker.
                     self._all = renewed

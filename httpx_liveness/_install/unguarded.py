@@ -6,16 +6,13 @@ import contextlib
 import logging
 from collections.abc import Iterator
 from contextvars import ContextVar
-from types import ModuleType
 
 from .._text import printable
-from .imports import DSPY_CLIENTS
-from .patch import Method, Patch
 
 logger = logging.getLogger("httpx_liveness")
 
 _SWITCHES = {
-    "litellm": "Set DISABLE_AIOHTTP_TRANSPORT=True, or litellm.disable_aiohttp_transport = True.",
+    "litellm": "Set DISABLE_AIOHTTP_TRANSPORT=True.",
     "openai": "Leave out http_client=DefaultAioHttpClient().",
     "anthropic": "Leave out http_client=DefaultAioHttpClient().",
 }
@@ -26,11 +23,26 @@ _warned: dict[str, object] = {}
 _arrivals: ContextVar[list[None] | None] = ContextVar("httpx_liveness.arrivals", default=None)
 
 
-def warn(host: str, cause: str, advice: str) -> None:
+def _warn_once(cause: str, message: str) -> None:
     mine = object()
     if _warned.setdefault(cause, mine) is mine:
-        message = f"a call to {host} is not guarded, since it goes through {cause}. {advice}"
         logger.warning("%s", printable(message))
+
+
+def warn(host: str, cause: str, advice: str) -> None:
+    _warn_once(cause, f"a call to {host} is not guarded, since it goes through {cause}. {advice}")
+
+
+def warn_of_unsupported(library: str, error: Exception) -> None:
+    _warn_once(library, f"calls through {library} are not guarded: {error}")
+
+
+def warn_of_moved_switch(library: str, switch: str) -> None:
+    _warn_once(
+        switch,
+        f"async calls through {library} may not be guarded, since this version of it has no "
+        f"{switch}, by which we put them on httpx. Upgrade httpx-liveness.",
+    )
 
 
 def note_arrival() -> None:
@@ -62,24 +74,3 @@ def watch(host: str, transport: object) -> Iterator[None]:
         note_arrival()  # A transport may send through a client of its own.
     elif _IN_PROCESS.isdisjoint(names):
         warn(host, cause, _GENERAL_ADVICE)
-
-
-class DspyNotice:
-    """dspy has an HTTP client of its own, whose calls httpx never sees. This only reports them."""
-
-    def __init__(self, module: ModuleType) -> None:
-        client = getattr(module, DSPY_CLIENTS.get(module.__name__, ""), object)
-        # It is private to dspy, and may move. That must cost no more than the warning.
-        self._patch = Patch(client, "stream", self._report) if "stream" in vars(client) else None
-
-    def remove(self) -> None:
-        if self._patch:
-            self._patch.remove()
-
-    @staticmethod
-    def _report(send: Method) -> Method:
-        def stream(*args: object, **kwargs: object) -> object:
-            warn("a model", "dspy's own HTTP client", 'Pass engine="litellm" to dspy.LM.')
-            return send(*args, **kwargs)
-
-        return stream

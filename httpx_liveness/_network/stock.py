@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import importlib
 import logging
+import re
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType, ModuleType
@@ -60,11 +61,22 @@ def _require(owner: object, name: str) -> Any:
         raise _moved(f"{label}.{name}") from None
 
 
-def _moved(what: str) -> RuntimeError:
-    return RuntimeError(
+class Unsupported(RuntimeError):
+    """The installed version of a library is one that we cannot work with."""
+
+
+def _moved(what: str) -> Unsupported:
+    return Unsupported(
         f"httpx_liveness relies on {what}, which the installed version does not have. Upgrade "
         "httpx-liveness, or install versions of httpx, httpx2 and httpcore that it declares."
     )
+
+
+def check_version(library: ModuleType) -> None:
+    """`run` brings us into environments that no installer has checked."""
+    version = getattr(library, "__version__", "")
+    if library.__name__ == "httpx" and re.match(r"0\.(1?\d|2[0-6])\.", version):
+        raise Unsupported(f"httpx_liveness needs httpx 0.27 or later, and this is {version}.")
 
 
 def _private(library: ModuleType, module: str, name: str) -> Any:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from .._settings import Layer, check, from_environment
+from . import ambient
+
+# A scheme or a path, a port after a name, or an IPv6 address in brackets.
+_MORE_THAN_A_HOST = re.compile(r"/|^[^:]*:\d+$|^[^:]*\.[^:]*:|^\[[^]]*:")
 
 
 def _patterns(table: object, where: str) -> list[tuple[str, Layer]]:
@@ -16,8 +21,34 @@ def _patterns(table: object, where: str) -> list[tuple[str, Layer]]:
     return [(key, check(value, f"{where}[{key!r}]")) for key, value in table.items()]
 
 
+def _host_pattern(pattern: str) -> str:
+    if _MORE_THAN_A_HOST.search(pattern):
+        raise ValueError(
+            f"{pattern!r} in hosts would never match: a pattern is for the host alone, as in "
+            "'*.example.com' or '::1', with no scheme, port or path"
+        )
+    return pattern.lower()
+
+
 def _first_match(patterns: list[tuple[str, Layer]], name: str) -> Layer:
     return next((layer for pattern, layer in patterns if fnmatchcase(name, pattern)), {})
+
+
+class Tables:
+    """The settings, `hosts` and `models` of one transport, `install` or `guard`. Never changed."""
+
+    def __init__(self, settings: object, hosts: object, models: object) -> None:
+        self.base = check(settings)
+        self.hosts = [(_host_pattern(key), layer) for key, layer in _patterns(hosts, "hosts")]
+        self.models = _patterns(models, "models")
+
+    def settings_for(self, host: str, model: str | None) -> Layer:
+        merged = self.base
+        if self.hosts:
+            merged = merged | _first_match(self.hosts, host)
+        if self.models and model is not None:
+            merged = merged | _first_match(self.models, model)
+        return merged
 
 
 class Precedence:
@@ -26,17 +57,19 @@ class Precedence:
     def __init__(
         self, settings: object, hosts: object, models: object, environ: Mapping[str, str]
     ) -> None:
-        self.base = from_environment(environ) | check(settings)
-        self._hosts = [(pattern.lower(), layer) for pattern, layer in _patterns(hosts, "hosts")]
-        self._models = _patterns(models, "models")
+        self._environment = from_environment(environ)
+        self._own = Tables(settings, hosts, models)
+        self.base = self._environment | self._own.base
 
     def explicit(self, host: str, model: str | None, inner: Iterable[Layer]) -> Layer:
-        """All that anybody set for a call. `inner` is its scopes, outermost first, then its own."""
-        merged = self.base.copy()
-        if self._hosts:
-            merged |= _first_match(self._hosts, host)
-        if self._models and model is not None:
-            merged |= _first_match(self._models, model)
+        """All that anybody set for a call. For the caller's thread or task.
+
+        `inner` is the call's scopes, outermost first, and then its own.
+        """
+        merged = self._environment.copy()
+        for arguments in ambient.in_force():
+            merged |= arguments.settings_for(host, model)
+        merged |= self._own.settings_for(host, model)
         for layer in inner:
             merged |= layer
         return merged

@@ -68,13 +68,13 @@ class Ledger:
         # The directory may change later. Asking for it waits for no disk, but detectors of
         # blocking calls refuse it under its name in `os`.
         directory = "" if os.path.isabs(path) else sys.modules[os.name].getcwd()
-        self._path = os.path.join(directory, path)
+        self.path = os.path.join(directory, path)
         self._failing = False
 
     def append(self, lines: Iterable[str]) -> None:
         data = "".join(lines).encode()
         try:
-            descriptor = os.open(self._path, _FLAGS, 0o600)
+            descriptor = os.open(self.path, _FLAGS, 0o600)
             try:
                 data = b"\n" + data if _is_torn(descriptor) else data
                 if os.write(descriptor, data) < len(data):
@@ -84,6 +84,6 @@ class Ledger:
         except (OSError, ValueError) as error:
             if not self._failing:
                 self._failing = True
-                logger.warning("%s", printable(f"cannot write the ledger {self._path}: {error}"))
+                logger.warning("%s", printable(f"cannot write the ledger {self.path}: {error}"))
         else:
             self._failing = False

@@ -18,33 +18,73 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from types import FrameType
+from typing import NamedTuple
 
 from .._core.call import Call
 from .._hooks import EventHook
+from .._policy import ambient
+from .._policy.ambient import Arguments
 from .._runtime import clock
 from .._runtime.threads import sleep
 from .._status import Event, EventType
-from . import ledger, log
+from . import exit_line, ledger, log
 from .dispatcher import Dispatcher
 from .ledger import Ledger
 
 _FLUSH_SECONDS = 2.0
 
 
+class _Listeners(NamedTuple):
+    hooks: tuple[EventHook, ...]
+    ledgers: tuple[Ledger, ...]
+
+    def joined_by(self, arguments: Arguments) -> _Listeners:
+        """A function or a file that is named twice still hears each event once."""
+        hooks, ledgers = self
+        known = [hook.function for hook in hooks]
+        hooks += tuple(hook for hook in arguments.hooks if hook.function not in known)
+        if arguments.ledger and all(os.path.normpath(b.path) != arguments.ledger for b in ledgers):
+            ledgers += (_shared_ledger(arguments.ledger),)
+        return _Listeners(hooks, ledgers)
+
+
+_shared_ledger = functools.lru_cache(maxsize=32)(Ledger)
+
+
 class Reporter:
     """One transport's listeners. Any thread may report, and none waits for them."""
 
     def __init__(self, hooks: tuple[EventHook, ...], book: Ledger | None) -> None:
-        self._hooks = hooks
-        self._ledger = book
+        self._own = _Listeners(hooks, () if book is None else (book,))
+        self._joined: dict[str, _Listeners] = {}
+        """For each call in flight that started under `install` or `guard`. Theirs hear it to its
+        end, whichever thread reports that, and even after `uninstall`."""
         self._has_reported = False
 
     def report(
         self, kind: EventType, call: Call, detail: str | None, more: tuple[EventHook, ...]
     ) -> None:
-        """`more` are the hooks of the call's scopes."""
-        hooks = self._hooks + more
-        records = self._ledger is not None or log.is_enabled(kind, detail)
+        """`more` are the hooks of the call's scopes. A start comes in the caller's context."""
+        if kind == "call_started" and (in_force := ambient.in_force()):
+            self._joined.setdefault(
+                call.id, functools.reduce(_Listeners.joined_by, in_force, self._own)
+            )
+        hooks, ledgers = self._joined.get(call.id, self._own)
+        self._send(
+            kind, call, detail, hooks + more + exit_line.hooks_for(call.info, flush), ledgers
+        )
+        if kind == "call_finished":
+            self._joined.pop(call.id, None)
+
+    def _send(
+        self,
+        kind: EventType,
+        call: Call,
+        detail: str | None,
+        hooks: tuple[EventHook, ...],
+        ledgers: tuple[Ledger, ...],
+    ) -> None:
+        records = bool(ledgers) or log.is_enabled(kind, detail)
         if not records and kind == "call_finished":
             _records.forget(call.id)
         if not records and not hooks:
@@ -57,7 +97,7 @@ class Reporter:
         _flush_at_child_exit(os.getpid())
         if records:
             interval = call.limits.heartbeat_interval
-            _records.put((self._ledger, interval if interval < math.inf else None), event)
+            _records.put((ledgers, interval if interval < math.inf else None), event)
         if hooks:
             _hooks.put(hooks, event)
 
@@ -88,10 +128,12 @@ def _call_hooks(batch: list[tuple[tuple[EventHook, ...], Event]]) -> Iterator[No
             yield
 
 
-def _write_records(batch: list[tuple[tuple[Ledger | None, float | None], Event]]) -> Iterator[None]:
+def _write_records(
+    batch: list[tuple[tuple[tuple[Ledger, ...], float | None], Event]],
+) -> Iterator[None]:
     lines: defaultdict[Ledger, list[str]] = defaultdict(list)
-    for (book, heartbeat_interval), event in batch:
-        if book is not None:
+    for (ledgers, heartbeat_interval), event in batch:
+        for book in ledgers:
             lines[book].append(ledger.line(event, heartbeat_interval))
     # Log handlers and filters are user code, and may raise.
     for book, its_lines in lines.items():

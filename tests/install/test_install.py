@@ -169,16 +169,6 @@ def test_any_request_to_a_named_host_is_guarded(pattern, expected, provide, plai
     assert is_guarded(lambda: plain().get(url + "/file")) is expected
 
 
-def test_our_own_transports_are_left_alone(provide, connect, caplog):
-    events = []
-    install(stall_timeout=0.01, on_event=events.append)
-    client = connect()
-    assert client.fetch(provide("slow").url + CHAT).body.endswith(DONE)
-    client.close()
-    assert client.transport.status().state == "completed"
-    assert events == warnings_in(caplog) == []
-
-
 def test_no_timeout_of_the_client_gets_longer(provide, stock):
     """A transport of ours would lift these, as the defaults of httpx and of the SDKs."""
     install()

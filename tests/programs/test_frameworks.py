@@ -30,7 +30,7 @@ def ask(start, routes, behaviours, *flags, **variables):
 
 def test_each_route_ends_a_hang(start, subtests, tmp_path):
     flags = (*ENDING, "--ledger", tmp_path / "calls.jsonl")
-    run = ask(start, GUARDED, ["comment_pings"], *flags, DISABLE_AIOHTTP_TRANSPORT="True")
+    run = ask(start, GUARDED, ["comment_pings"], *flags)
     calls = [json.loads(line)["call"] for line in flags[-1].read_text().splitlines()]
     for route, provider in run.providers.items():
         with subtests.test(route):
@@ -43,7 +43,7 @@ def test_each_route_ends_a_hang(start, subtests, tmp_path):
 
 def test_each_route_is_rescued_by_a_hedge(start, subtests):
     behaviours = ["comment_pings", "healthy"]
-    run = ask(start, GUARDED, behaviours, *HEDGING, DISABLE_AIOHTTP_TRANSPORT="True")
+    run = ask(start, GUARDED, behaviours, *HEDGING)
     for route in GUARDED:
         with subtests.test(route):
             assert run.results[route] == {"text": ANSWER}

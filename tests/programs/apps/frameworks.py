@@ -52,6 +52,17 @@ async def through_litellm_async(name, url):
     return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
 
 
+async def litellm_on_its_own_session(url):
+    import aiohttp
+    import litellm
+
+    async with aiohttp.ClientSession() as session:
+        chunks = await litellm.acompletion(
+            **litellm_arguments("anthropic", url), shared_session=session
+        )
+        return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
+
+
 def dspy_model(url, **engine):
     import dspy
 
@@ -132,8 +143,7 @@ GUARDED = {
     "anthropic": anthropic,
 }
 UNGUARDED = {
-    "litellm-openai-aiohttp": partial(through_litellm_async, "openai"),
-    "litellm-anthropic-aiohttp": partial(through_litellm_async, "anthropic"),
+    "litellm-own-session": litellm_on_its_own_session,
     "openai-aiohttp": openai_on_aiohttp,
     "anthropic-aiohttp": anthropic_on_aiohttp,
     "dspy-native": lambda url: dspy_model(url)("Hello")[0],
