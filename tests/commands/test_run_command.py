@@ -1,44 +1,21 @@
 """`run` guards a program, which cannot otherwise tell that it is there."""
 
 import json
-import os
 import signal
-import site
 import subprocess
 import sys
-import venv
 
 import pytest
 from support.checks import ROOT, posix_only, python
 from support.clients import CHAT
+from support.run import CALL, RUN
 
-from httpx_liveness import Settings
-
-RUN = ("-m", "httpx_liveness", "run")
-CALL = """
-import sys, httpx
-try:
-    print(httpx.post(sys.argv[1], json={"model": "m", "stream": True}, verify=False).text[-8:])
-except httpx.ReadTimeout as error:
-    print(type(error).__name__)
-"""
 SELF_PORTRAIT = """
 import sys
 print(sys.argv, sys.path, __name__, __spec__ and __spec__.name, globals().get("__file__"))
 print(sorted(globals()), sys.flags, sys.warnoptions, sys.stdout.errors, input())
 raise ValueError("its own")
 """
-
-
-@pytest.fixture
-def start(tmp_path):
-    """Runs Python in a folder of its own."""
-
-    def start(*arguments, path=(), **options):
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [ROOT, *path]))}
-        return python(*arguments, cwd=tmp_path, env=environment, **options)
-
-    return start
 
 
 def test_a_hang_ends_and_is_in_the_ledger(start, provide, tmp_path):
@@ -55,9 +32,36 @@ def test_a_hedge_rescues_a_call(start, provide):
     assert start(*RUN, "--hedge-after", "0.2", "-c", CALL, url).stdout.strip() == "[DONE]"
 
 
-def test_a_named_host_is_guarded(start, provide):
-    flags, url = ["--stall-timeout", "0.2", "--host", "127.*"], provide("comment_pings").url
-    assert start(*RUN, *flags, "-c", CALL, url).stdout == "StreamStalled\n"
+@pytest.mark.parametrize("host", ["127.*", "a.test, {url}/v1"])
+def test_a_named_host_is_guarded(host, start, provide):
+    url = provide("comment_pings").url
+    result = start(*RUN, "--stall-timeout", "0.2", "--host", host.format(url=url), "-c", CALL, url)
+    assert result.stdout == "StreamStalled\n"
+    assert ("every request to 127.0.0.1 is guarded" in result.stderr) == ("url" in host)
+
+
+def test_a_file_gives_the_settings_and_flags_win(start, provide, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "limits.toml").write_text(
+        'label = "file"\nledger = "~/calls.jsonl"\n[models."m*"]\nstall_timeout = "200ms"'
+    )
+    url = provide("comment_pings").url + CHAT
+    result = start(*RUN, "--config=~/limits.toml", "--label=flag", "-c", CALL, url)
+    assert result.stdout == "StreamStalled\n"
+    call = json.loads(start("-m", "httpx_liveness", "status", "~/calls.jsonl", "--json").stdout)
+    assert (call["state"], call["label"]) == ("stalled", "flag")
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "files"),
+    [([], "off", []), (["--ledger=None"], "variable", []), ([], "variable", ["variable"])],
+)
+def test_the_ledgers_variable(flags, variable, files, start, provide, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTPX_LIVENESS_LEDGER", variable)
+    program = "import os; os.mkdir('in'); os.chdir('in')" + CALL
+    start(*RUN, *flags, "-c", program, provide("healthy").url + CHAT)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["in", *files]
 
 
 @pytest.mark.parametrize(
@@ -124,29 +128,6 @@ if __name__ == "__main__":
     assert result.stdout.split() == ["StreamStalled"] * 2
 
 
-@pytest.mark.skipif("WINEPREFIX" in os.environ, reason="Wine lacks CopyFile2, which venv needs")
-def test_a_python_that_lacks_the_package_is_guarded(provide, tmp_path):
-    """It gets to see any packages only after it has started."""
-    venv.create(tmp_path / "other")
-    other = tmp_path / "other" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
-    (tmp_path / "app.py").write_text(f"import sys; sys.path += {site.getsitepackages()}" + CALL)
-    flags, url = ["--stall-timeout", "0.2"], provide("silence").url + CHAT
-    launch = "import subprocess, sys; subprocess.run(sys.argv[1:])"
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    command = (*RUN, *flags, "-c", launch, other, tmp_path / "app.py", url)
-    assert python(*command, cwd=ROOT, env=environment).stdout == "StreamStalled\n"
-
-
-@posix_only
-def test_a_command_on_the_path(start, provide, tmp_path, monkeypatch):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/tool").write_text(f'#!/bin/sh\nexec "{sys.executable}" -c "$@"')
-    (tmp_path / "bin/tool").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    result = start(*RUN, "--stall-timeout", "0.2", "tool", CALL, provide("silence").url + CHAT)
-    assert result.stdout == "StreamStalled\n"
-
-
 @pytest.mark.parametrize("ending", ["", "import httpx", "import a_missing_module"])
 def test_the_users_sitecustomize_runs_as_it_would(ending, start, provide, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"print('mine')\n{ending}")
@@ -178,16 +159,16 @@ def test_a_failure_to_guard_is_logged_and_the_program_goes_on(start, tmp_path):
     assert "cannot guard" in result.stderr
 
 
-def test_every_setting_is_a_flag(start):
-    words = start(*RUN, "--help").stdout.split()
-    assert {"--" + name.replace("_", "-") for name in Settings.__annotations__} <= set(words)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (RUN, "name a script"),
         ([*RUN, "--stall-timeout", "soon", "-c", "1"], "--stall-timeout: it must be a time"),
+        ([*RUN, "--hedge-budget", "10", "-c", "1"], "from 0 to 1, not '10'"),
+        ([*RUN, "--reconnects=2", "--max-attempts=2", "-c", "1"], "no room for reconnects=2"),
+        ([*RUN, "--config", "absent.toml", "-c", "1"], "cannot read absent.toml"),
+        ([*RUN, "--host", "https://", "-c", "1"], "--host: it must be a host"),
+        ([*RUN, "--ledger", "true", "-c", "1"], "--ledger: it must be a path or off"),
         ([*RUN, "--stal-timeout", "1", "-c", "1"], "unrecognized arguments: --stal-timeout"),
         ([*RUN, "no_such_script.py"], "no_such_script.py"),
     ],
