@@ -43,9 +43,9 @@ def _has_patched_backend(httpcore: ModuleType, classes: Mapping[str, tuple[str, 
     for name, class_names in classes.items():
         module = sys.modules.get(f"{package}._backends.{name}")  # Nobody has patched an absent one.
         for class_name in class_names:
-            members = vars(getattr(module, class_name, object))
-            methods = (members[method] for method in _BACKEND_METHODS if method in members)
-            if not all(_is_from(method, package) for method in methods):
+            kind = getattr(module, class_name, object)
+            methods = filter(None, (getattr(kind, method, None) for method in _BACKEND_METHODS))
+            if not (isinstance(kind, type) and all(_is_from(one, package) for one in methods)):
                 return True
     return False
 

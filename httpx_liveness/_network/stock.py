@@ -139,9 +139,10 @@ def sending_client() -> ClientView | None:
 
 
 def is_stock_transport(transport: object) -> bool:
-    """Of the very class, since a subclass may sign or check what it sends."""
+    """Of the very class, and unpatched, since anything else may sign or check what it sends."""
     is_stock = type(transport).__name__ in ("HTTPTransport", "AsyncHTTPTransport")
-    return is_stock and _package(transport) in ("httpx", "httpx2")
+    is_stock = is_stock and _package(transport) in ("httpx", "httpx2")
+    return is_stock and _SKIPPED_METHODS.isdisjoint(vars(transport))
 
 
 def sending_method(library: ModuleType) -> str:
@@ -231,9 +232,11 @@ def custom_part(transport: object) -> str | None:
     if not _package(pool).startswith("httpcore"):
         return f"a _pool of the class {type(pool).__qualname__}"
     backend = _require(pool, "_network_backend")
-    if _package(backend) != _package(pool) or "Mock" in type(backend).__name__:
-        return f"the network backend {type(backend).__qualname__}"
-    patched = _SKIPPED_METHODS.intersection([*vars(pool), *vars(backend)])
+    backends = (backend, getattr(backend, "_backend", backend))  # The async one holds another.
+    for one in backends:
+        if _package(one) != _package(pool) or "Mock" in type(one).__name__:
+            return f"the network backend {type(one).__qualname__}"
+    patched = _SKIPPED_METHODS.intersection([*vars(pool), *vars(backend), *vars(backends[1])])
     return f"a pool with a {min(patched)} of its own" if patched else None
 
 

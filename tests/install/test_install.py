@@ -325,6 +325,17 @@ def test_an_allow_list_is_never_bypassed(restrict, cause, provide, plain, caplog
     assert cause in warning
 
 
+def test_nor_is_one_inside_the_async_backend(provide, make_client):
+    class Inner(httpcore.AnyIOBackend):
+        connect_tcp = refuse
+
+    client = make_client("httpx-asyncio", stock=True)
+    client.transport._pool._network_backend._backend = Inner()
+    install()
+    with pytest.raises(PermissionError):
+        client.fetch(provide("healthy").url + CHAT)
+
+
 def test_httpcores_mock_backend_is_not_bypassed(provide, plain):
     provider, transport = provide("healthy"), httpx.HTTPTransport(verify=False)
     transport._pool._network_backend = httpcore.MockBackend([b"HTTP/1.1 204 Mock\r\n\r\n"])

@@ -58,7 +58,7 @@ async def litellm_on_its_own_session(url):
 
     async with aiohttp.ClientSession() as session:
         chunks = await litellm.acompletion(
-            **litellm_arguments("anthropic", url), shared_session=session
+            **litellm_arguments("openai", url), shared_session=session
         )
         return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
 
