@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
 from math import inf
-from typing import NamedTuple
 
 from .._network.pool import Lease
 from .._network.wire import Wire
@@ -15,65 +14,64 @@ from .._runtime import clock
 from .._runtime.clock import Stamp
 from .._status import Phase
 from . import states, verdicts
+from .head import Head
 from .probes import ProbeTally
 from .stopwatch import Stopwatch
 from .verdicts import Verdict
 
-
-class Head(NamedTuple):
-    """What a response's headers say of it."""
-
-    status: int
-    media: str
-    length: int | None
-    is_open_ended: bool
-    """With neither a length nor an encoding, a body can end early, or go on from another."""
-    request_id: str | None = None
-
-    @property
-    def is_error(self) -> bool:
-        return self.status >= 400
-
-    def can_follow(self, other: Head) -> bool:
-        return self._replace(request_id=other.request_id) == other
+_NO_BODY = BodyProgress("", [])
+"""The progress of every attempt that has no headers yet. Nothing is ever added to it."""
 
 
 class AttemptStopped(Exception):
-    """Tells the owner that its attempt has a verdict."""
+    """Tells an attempt's reader that the attempt has a verdict."""
 
 
 class Attempt:
     """An attempt's phase, connection, progress and stall clock.
 
-    Its *owner* is the thread or task that sends and reads, and only that takes the owner's steps.
-    A hedge that wins passes to the call's owner, by a message. There is no lock: anybody may read
-    a field, and gets a value that was true a moment ago.
+    Its *reader* is the thread or task that sends and reads it, and only that takes the reader's
+    steps. A hedge that wins passes from its own reader to the caller's thread or task, once the
+    former has let go. There is no lock: anybody may read a field, and gets a value that was true
+    a moment ago.
     """
 
-    def __init__(self, info: RequestInfo, lease: Lease, probes: ProbeTally | None = None) -> None:
-        now = clock.awake()
+    def __init__(
+        self,
+        info: RequestInfo,
+        lease: Lease,
+        probes: ProbeTally | None = None,
+        *,
+        is_hedge: bool = False,
+    ) -> None:
         self.info = info
         self.lease = lease
         self.probes = probes
+        self.is_hedge = is_hedge
+        self.began = now = clock.awake()
         self.phase: Phase = "queued"
         self.stopwatch = Stopwatch(now)
         self.head: Head | None = None
-        self.progress: BodyProgress | None = None
+        self.progress = _NO_BODY
         self.bytes_received = 0
+        self.held_bytes = 0
+        """Those of `bytes_received` that the caller has yet to get."""
         self.verdict: Verdict | None = None
-        self._moved: Stamp = (now, 0.0)
-        self._moved_in_kernel = self._moved
+        self.reading_thread: int | None = None
+        """The thread that last asked for a chunk of the body."""
+        self.sending_since = inf
+        self._moved = self._moved_in_kernel = self.last_chunk = self.headers_at = (now, 0.0)
         self._heard_at = -inf
-        self._held: deque[bytes] | None = None
         self._on_next_chunk: Callable[[], None] | None = None
 
-    # The owner's steps. Its wire takes some of them, as on an `Observer`.
+    # The reader's steps. Its wire takes some of them, as on an `Observer`.
 
     def connect_started(self) -> None:
         self._advance("connect")
 
     def send_started(self) -> None:
         self._advance("send")
+        self.sending_since = self._moved[0]
 
     def upload_moved(self) -> None:
         self._advance("write")
@@ -87,8 +85,7 @@ class Attempt:
     def headers_arrived(self, head: Head, progress: BodyProgress) -> None:
         if self.verdict:
             raise AttemptStopped
-        if head.is_error and head.is_open_ended:
-            self.restart_clock()  # Its body gets `drain_timeout` from here.
+        self.headers_at = self.last_chunk = self.stopwatch.stamp(clock.awake())
         self.head, self.progress, self.bytes_received = head, progress, 0
         self._advance("headers")
 
@@ -98,56 +95,30 @@ class Attempt:
         if step and not self.verdict:
             phase, effects = step
             if "restart_clock" in effects:  # First, so that no phase is seen with an old clock.
-                self.restart_clock()
+                self._moved = self.stopwatch.stamp(clock.awake())
             self.phase = phase
 
-    def restart_clock(self) -> None:
-        self._moved = self.stopwatch.stamp(clock.awake())
-
     def deliver(self, chunk: bytes) -> None:
-        """A chunk is about to go to the caller. This and `resume` are the hot path."""
-        if self.verdict or self.progress is None:
+        """A chunk has come, and stops the stall clock. This and `resume` are the hot path."""
+        if self.verdict:
             raise AttemptStopped
         self.bytes_received += len(chunk)
-        stamp = self.stopwatch.stop(clock.awake())
-        if self.progress.add(
-            stamp, chunk
-        ):  # Or judging a flood of pings would hold the clock back.
+        stamp = self.last_chunk = self.stopwatch.stop(clock.awake())
+        if self.progress.add(stamp, chunk):
+            # Judging counts as waiting, or a flood of pings would hold the clock back.
             self.stopwatch.add(clock.awake() - stamp[0])
         if notify := self._on_next_chunk:
             self._on_next_chunk = None
             notify()
 
-    def receive(self, chunk: bytes) -> None:
-        """A chunk has come, and the caller goes on waiting."""
-        self.deliver(chunk)
-        self.stopwatch.start(clock.awake())
-
-    def hold(self, chunk: bytes) -> None:
-        """Receive a chunk that the caller is not to have yet."""
-        if chunk:
-            self._held = self._held or deque()
-            self._held.append(chunk)
-            self.receive(chunk)
-
-    def take_held(self) -> Iterator[bytes]:
-        while self._held:
-            self.resume()
-            chunk = self._held.popleft()
-            self.pause()
-            yield chunk
-
-    def drop_held(self) -> list[bytes]:
-        """For an attempt that has failed."""
-        held, self._held = self._held, None
-        return list(held or ())
-
     def pause(self) -> None:
-        """It is the caller's turn."""
+        """It is the caller's turn, and the time that it takes is not the server's."""
         self.stopwatch.stop(clock.awake())
 
     def resume(self) -> None:
-        """The caller asks for more."""
+        """The reader asks for more. It starts the clock before it looks for a verdict, and whoever
+        closes the response does the two the other way round, so one of them sees the other."""
+        self.reading_thread = threading.get_ident()
         self.stopwatch.start(clock.awake())
         if self.verdict:
             raise AttemptStopped
@@ -156,15 +127,15 @@ class Attempt:
 
     def upload_moved_at(self, time: float, now: float) -> None:
         """Megabytes fit in the kernel's buffer, and leave it without any write returning."""
-        if time > self.moved[0] and not self.has_progressed:
+        if time > self.moved[0] and not self.progress.first:
             reading = max(self.moved[1], self.stopwatch.read(now) - (now - time))
             self._moved_in_kernel = (time, reading)
 
     def call_at_next_chunk(self, notify: Callable[[], None]) -> None:
         self._on_next_chunk = notify
 
-    # The call's steps, on any thread. The verdict comes first, so that the owner reads the torn
-    # connection as that verdict.
+    # The call's steps, on any thread. The verdict comes first, so that the reader takes the torn
+    # connection for that verdict.
 
     def stop(self, verdict: Verdict) -> None:
         if self.verdict is None:
@@ -176,16 +147,7 @@ class Attempt:
             self._on_next_chunk = self.probes = None  # They hold the monitor and the request.
             self.lease.release(reuse=verdict.is_reusable, reset=verdict.is_forced)
 
-    def after_fork(self) -> None:
-        self.lease.disown()
-        if self.progress:
-            self.progress.after_fork()
-
-    # Questions. Those about progress are answered as of the last `catch_up`.
-
-    def catch_up(self, *, only_if_quick: bool = False) -> bool:
-        progress = self.progress
-        return progress is None or progress.catch_up(only_if_quick=only_if_quick)
+    # Questions. Those about progress are answered as of its last `catch_up`.
 
     @property
     def wire(self) -> Wire | None:
@@ -200,48 +162,13 @@ class Attempt:
         return self.phase in ("awaiting_headers", "receiving")
 
     @property
-    def may_drain(self) -> bool:
-        """Whether the body could stay open after all that matters, and then be ended cleanly."""
-        head, progress = self.head, self.progress
-        return bool(
-            head and progress and head.is_open_ended and (head.is_error or progress.may_complete)
-        )
-
-    @property
     def moved(self) -> Stamp:
         """When the request last moved. Until the first progress, a stall counts from here."""
         return max(self._moved, self._moved_in_kernel)
 
     @property
-    def has_progressed(self) -> bool:
-        return self.progress is not None and self.progress.first is not None
-
-    @property
-    def first_output(self) -> Stamp | None:
-        return self.progress.first_output if self.progress else None
-
-    @property
-    def has_good_output(self) -> bool:
-        head, progress = self.head, self.progress
-        is_ok = head is not None and head.status == 200
-        return bool(is_ok and progress and progress.has_good_output)
-
-    @property
-    def is_holding(self) -> bool:
-        return bool(self._held)
-
-    def longest_idle(self, reading: float) -> float | None:
-        """`reading` is the stall clock's. After the answer, there is nothing left to wait for."""
-        progress = self.progress
-        if progress is None or progress.first_output is None:
-            return None
-        return max(
-            progress.longest_idle, 0.0 if progress.finished else reading - self.last_progress[1]
-        )
-
-    @property
     def last_progress(self) -> Stamp:
-        return (self.progress and self.progress.last) or self.moved
+        return self.progress.last or self.moved
 
     @property
     def heard_at(self) -> float:

@@ -1,7 +1,8 @@
-"""What the caller asked for: its limits, its attempts, its verdict and its status."""
+"""What the caller asked for: its limits, its attempts and its verdict."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple, Protocol
 
@@ -11,9 +12,9 @@ from .._runtime.clock import Stamp
 from .._runtime.process import unique_ids
 from .._runtime.threads import Lock
 from .._status import CallStatus, EventType
-from .._text import seconds
-from . import states, verdicts
-from .attempt import Attempt, Head
+from . import endings, states, verdicts
+from .attempt import Attempt
+from .head import Head
 from .limits import Limits
 from .states import CallEffect, CallEvent, CallState
 from .verdicts import Verdict
@@ -37,7 +38,7 @@ class Ending(NamedTuple):
 
 
 class Call:
-    """Any thread may end a call or one of its attempts. Only an attempt's owner begins it.
+    """Any thread may end a call or one of its attempts. Only an attempt's reader begins it.
 
     The lock covers a step through `states.CALL`, with the fields that change in that step. It
     cannot keep out a signal handler that aborts on the same thread. So verdicts are only ever
@@ -59,19 +60,20 @@ class Call:
         self.limits = limits
         self.started_at = clock.with_sleep()
         self.first_id: str = previous.first_id if previous else self.id
-        self.ceiling_from: float = previous.ceiling_from if previous else self.started_at
+        self.number = number
+        """1, plus one for each resend, ours or an SDK's."""
+        self.attempts: tuple[Attempt, ...] = (attempt,)
+        """Oldest first."""
         self.attempt = attempt
-        """The one that the caller gets, unless a hedge wins."""
-        self.hedge: Attempt | None = None
+        """The one that the caller gets. Until that is settled, the oldest that is running."""
+        self.head: Head | None = None
+        """The one that the caller has."""
         self.exceeded: dict[str, Verdict] = {}
         """With `enforce=False`, what would have ended the call, by setting."""
-        self.head: Head | None = None
-        """The one that the caller has, which a reconnect does not take back."""
-        self.reconnects = 0
-        self._first_number = number
-        self._began = clock.awake()
-        self._earlier_bytes = 0
-        self._loser: Attempt | None = None
+        self.on_release: Callable[[], object] | None = None
+        """Set by an owner that waits without reading, so that the end of the call wakes it."""
+        self._ceiling_from: float = previous._ceiling_start() if previous else self.started_at
+        self._rescued_from: str | None = None
         self._state: CallState = "new"
         self._endings: list[Ending] = []
         self._listener: Listener | None = listener
@@ -108,74 +110,69 @@ class Call:
                 self.emit(effect, detail)
 
     def _release(self) -> None:
-        for attempt in filter(None, (self.attempt, self.hedge, self._loser)):
-            if verdict := self.verdict:
-                attempt.stop(verdict if attempt is self.attempt else verdicts.DROPPED)
+        verdict = self.verdict
+        for attempt in self.attempts:
+            if verdict:
+                attempt.stop(verdict if attempt is self.attempt else verdicts.REPLACED)
             attempt.release()
+        if wake := self.on_release:
+            wake()
 
     def emit(self, kind: EventType, detail: str | None = None) -> None:
         if listener := self._listener:
             listener(kind, self, detail)
 
-    # The owner's steps.
+    # The steps of an attempt's reader.
 
-    def start(self) -> None:
+    def start(self, *, holds: bool = False) -> None:
+        """Unless it `holds` its response back, the caller gets the first attempt."""
         with self._lock:
-            effects = self._advance("start")
+            effects = self._advance("start_holding" if holds else "start")
         self._run(effects)
 
-    def respond(self) -> None:
-        """The attempt's headers go to the caller."""
-        head = self.attempt.head
-        assert head is not None
-        was_unbounded = self.limits.first_progress == inf
+    def add(self, attempt: Attempt, detail: str, *, beside: Attempt | None = None) -> bool:
+        """A resend, or a hedge `beside` a running attempt. False if it is too late for it."""
+        with self._lock:
+            if beside and beside.verdict:
+                return False
+            if effects := self._advance("hedge" if beside else "resend"):
+                self.attempts += (attempt,)
+                if not beside:
+                    self.attempt, self.number = attempt, self.number + 1
+        self._run(effects, detail)
+        return bool(effects)
+
+    def prefer(self, attempt: Attempt) -> None:
+        """Cut the other attempts. Of two that ask at once, the second finds itself cut."""
+        with self._lock:
+            if effects := () if attempt.verdict else self._advance("prefer"):
+                self._keep_only(attempt)
+        self._run(effects)
+
+    def commit(self, attempt: Attempt, seen: Verdict | None, rescued_from: str | None) -> bool:
+        """Settle on the attempt that the caller gets, and cut the others.
+
+        False if another has been chosen, the call has ended, or the attempt's verdict is no longer
+        the one that was `seen` when it was chosen.
+        """
+        with self._lock:
+            if effects := self._advance("commit") if attempt.verdict is seen else ():
+                self._rescued_from = rescued_from
+                self._keep_only(attempt)
+        self._run(effects)
+        return bool(effects)
+
+    def _keep_only(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        for other in self.attempts:
+            if other is not attempt:
+                other.stop(verdicts.REPLACED)
+
+    def respond(self, head: Head) -> None:
+        """The headers go to the caller."""
         self.limits.headers_arrived(announce_sse=head.media == SSE)
-        if was_unbounded and self.limits.first_progress < inf:
-            self.attempt.restart_clock()  # A limit that begins now counts from now.
         self.head = head
         self.emit("response_started")
-
-    def reconnect(self, attempt: Attempt, cause: str) -> bool:
-        """Put `attempt` in the place of one that was dropped. False if the call has ended."""
-        with self._lock:
-            if effects := self._advance("reconnect"):
-                self._earlier_bytes += self.attempt.bytes_received
-                self.reconnects += 1
-                self.attempt = attempt
-        self._run(effects, cause)
-        return bool(effects)
-
-    def report_first(self, first: Attempt, *, is_good: bool) -> bool:
-        """The first attempt of a race has shown what it is worth. True if the hedge has won, or
-        still may."""
-        with self._lock:
-            effects = self._advance("first_wins" if is_good else "first_falters")
-            if effects and self.hedge:
-                self.hedge.stop(verdicts.DROPPED)
-            is_open = self.state in ("racing", "rescuing") or self.attempt is not first
-        self._run(effects)
-        return is_open
-
-    # The steps of the hedge's owner.
-
-    def add_hedge(self, first: Attempt, hedge: Attempt) -> bool:
-        """False if it is too late for one."""
-        with self._lock:
-            if effects := self._advance("hedge") if self.attempt is first else ():
-                self.hedge = hedge
-        waited = seconds(clock.awake() - first.moved[0])
-        self._run(effects, f"no output after {waited}, so a second attempt to {hedge.info.host}")
-        return bool(effects)
-
-    def prefer_hedge(self) -> bool:
-        """False if the first attempt has won, or the call has ended."""
-        with self._lock:
-            effects = self._advance("hedge_wins")
-            if effects and self.hedge:
-                self._loser, self.attempt = self.attempt, self.hedge
-                self._loser.stop(verdicts.DROPPED)
-        self._run(effects)
-        return bool(effects)
 
     # Anybody's steps.
 
@@ -190,21 +187,24 @@ class Call:
             self.finish(verdict)
 
     def end_attempt(self, attempt: Attempt, verdict: Verdict) -> None:
-        """The call ends with it, unless another attempt may take its place."""
-        is_curable = self.limits.reconnects and not self.has_given_progress
+        """If the call is committed to the attempt, it ends with it."""
         with self._lock:
-            if attempt is self.attempt:
-                effects = self._advance("drop" if is_curable else "fail", verdict)
+            if self._state == "holding":
+                if effects := self._advance("attempt_ends"):
+                    attempt.stop(verdict)
+                    self.attempt = next(iter(self.live_attempts), self.attempt)
+            # Whoever wanted to replace it may not have seen that it has just won.
+            elif attempt is self.attempt and verdict is not verdicts.REPLACED:
+                effects = self._advance("attempt_ends", attempt.verdict or verdict)
             else:
-                effects = self._advance("drop_hedge") if attempt is self.hedge else ()
-            if effects:
-                attempt.stop(verdict)
+                effects = ()
         self._run(effects)
 
     def finish(self, verdict: Verdict) -> bool:
         """End the call, whoever asks. True if this verdict is the one that stands."""
         if not (verdict.is_whole or self._endings):
-            self.catch_up(only_if_quick=True)  # For the breaker, and the last event's times.
+            # The breaker and the last event need to know whether there has been output.
+            self.attempt.progress.catch_up(only_if_quick=True)
         with self._lock:
             is_first = not self._endings
             effects = self._advance("finish", verdict)
@@ -214,47 +214,32 @@ class Call:
     def abort(self, reason: object) -> bool:
         return self.finish(verdicts.aborted(self.info.host, reason))
 
-    def close(self, reason: str, *, is_stranger: bool = False) -> None:
-        """The caller has no more use for the call. Under somebody who does, that is an abort."""
+    def close(self, reason: str | None = None) -> None:
+        """The caller has no more use for the call.
+
+        If somebody is waiting for it at this moment, that is an abort, for the `reason` given.
+        Without one, nobody can be waiting any more.
+        """
         if self.verdict:
             self.finish(self.verdict)
-        elif self.head is None or self.attempt.stopwatch.running:
+        elif reason and (self.head is None or self.attempt.stopwatch.running):
             self.abort(reason)
         else:
-            self.give_up(verdicts.aborted(self.info.host, reason) if is_stranger else None)
-
-    def give_up(self, verdict: Verdict | None = None) -> None:
-        """End a call that nobody is reading. With the whole answer delivered, it is complete."""
-        attempt = self.attempt
-        attempt.catch_up()
-        if attempt.head and attempt.progress and not attempt.is_holding:
-            if attempt.bytes_received == attempt.head.length:
-                verdict = verdicts.DRAINED
-            elif attempt.progress.answered:
-                verdict = verdicts.ANSWERED
-        self.finish(verdict or verdicts.CLOSED)
+            self.finish(endings.at_close(self.attempt) if self.head else verdicts.CLOSED)
 
     def after_fork(self) -> None:
         """The call is the parent's to end and to report."""
-        self._lock, self._listener = Lock(), None
-        for attempt in filter(None, (self.attempt, self.hedge, self._loser)):
-            attempt.after_fork()
+        self._lock, self._listener, self.on_release = Lock(), None, None
+        for attempt in self.attempts:
+            attempt.lease.disown()
+            attempt.progress.after_fork()
         self.abort("it belongs to the process that forked this one")
 
-    # Questions. Those about progress are answered as of the last `catch_up`.
-
-    def catch_up(self, *, only_if_quick: bool = False) -> bool:
-        return self.attempt.catch_up(only_if_quick=only_if_quick)
+    # Questions.
 
     @property
     def live_attempts(self) -> list[Attempt]:
-        attempts = dict.fromkeys((self.attempt, self.hedge))
-        return [attempt for attempt in attempts if attempt and not attempt.verdict]
-
-    @property
-    def has_given_progress(self) -> bool:
-        """Whether the caller may have had some. After that, nothing can be sent again."""
-        return self.head is not None and self.attempt.has_progressed
+        return [attempt for attempt in self.attempts if not attempt.verdict]
 
     @property
     def ending(self) -> Ending | None:
@@ -265,38 +250,35 @@ class Call:
         return self._endings[0].verdict if self._endings else None
 
     @property
-    def number(self) -> int:
-        return self._first_number + self.reconnects
+    def deadline(self) -> float:
+        """When the ceiling is reached, by `clock.with_sleep`, unless more moves before then."""
+        return self._ceiling_start() + self.limits.ceiling
 
-    @property
-    def bytes_received(self) -> int:
-        return self._earlier_bytes + self.attempt.bytes_received
-
-    @property
-    def status_code(self) -> int | None:
-        return self.head.status if self.head else None
-
-    @property
-    def first_progress_seconds(self) -> float | None:
-        progress = self.attempt.progress
-        return self._since_start(progress.first) if progress else None
-
-    def _since_start(self, stamp: Stamp | None) -> float | None:
-        return stamp[0] - self._began if stamp else None
+    def _ceiling_start(self) -> float:
+        """A default ceiling is only there to end what is stuck, so it leaves out transfers."""
+        if self.limits.is_explicit("max_call_seconds"):
+            return self._ceiling_from
+        return self._ceiling_from + sum(map(_transfer_seconds, self.attempts))
 
     def _now(self) -> tuple[Stamp, float]:
         return self.attempt.stopwatch.stamp(clock.awake()), clock.with_sleep()
 
-    def fresh_status(self) -> CallStatus:
-        self.catch_up()
-        return self.status()
+    def since_start(self, stamp: Stamp | None) -> float | None:
+        return stamp[0] - self.attempts[0].began if stamp else None
 
-    def status(self) -> CallStatus:
-        attempt, ending = self.attempt, self.ending
+    def status(self, *, fresh: bool = False) -> CallStatus:
+        """As of the last judging of the body. `fresh` judges it first, which may run user code."""
+        attempt, attempts, ending = self.attempt, self.attempts, self.ending
+        head, progress = attempt.head, attempt.progress
+        if fresh:
+            progress.catch_up()
         verdict, (now, reading), now_with_sleep = ending or (None, *self._now())
-        head = attempt.head or self.head
         probes = None if ending else attempt.probes
         next_probe = probes.due_at(attempt) - now if probes else inf
+        is_over = progress.finished or (attempt.verdict and attempt.verdict.is_whole)
+        present_idle = 0.0 if is_over else reading - attempt.last_progress[1]
+        longest_idle = max(progress.longest_idle, present_idle) if progress.first_output else None
+        has_failed = verdict is not None and verdict.outcome not in ("completed", "closed")
         return CallStatus(
             call_id=self.id,
             label=self.limits.label,
@@ -312,12 +294,24 @@ class Call:
             elapsed_seconds=now_with_sleep - self.started_at,
             idle_seconds=max(0.0, now - attempt.last_progress[0]),
             silent_seconds=max(0.0, now - attempt.heard_at),
-            bytes_received=self.bytes_received,
+            bytes_received=attempt.bytes_received,
             probe_active=probes is not None and probes.is_active,
             next_probe_seconds=max(0.0, next_probe) if next_probe < inf else None,
-            first_output_seconds=self._since_start(attempt.first_output),
-            longest_idle_seconds=attempt.longest_idle(reading),
+            first_output_seconds=self.since_start(progress.first_output),
+            longest_idle_seconds=longest_idle,
             request_id=head.request_id if head else None,
-            hedged=self.hedge is not None,
-            hedge_won=self._loser is not None,
+            hedged=any(one.is_hedge for one in attempts),
+            hedge_won=attempt.is_hedge and self._rescued_from is not None,
+            requests_sent=sum(one.phase != "queued" for one in attempts),
+            held_bytes=0 if ending else attempt.held_bytes,
+            served_by=attempt.info.origin if self.head else None,
+            rescued_from=None if has_failed else self._rescued_from,
         )
+
+
+def _transfer_seconds(attempt: Attempt) -> float:
+    """For how long its upload moved, and then a body that is neither an answer nor frames."""
+    if attempt.sending_since == inf or attempt.is_hedge:
+        return 0.0
+    is_download = not (attempt.info.is_model_call or attempt.progress.is_framed)
+    return (attempt.last_progress if is_download else attempt.moved)[0] - attempt.sending_since

@@ -16,24 +16,19 @@ from .._status import EventType, Phase
 
 CallState = Literal[
     "new",
-    "running",  # One attempt, which a hedge may still join.
-    "racing",  # The first attempt and its hedge.
-    "rescuing",  # The hedge alone, which has yet to win.
-    "committed",  # One attempt, and no hedge to come.
-    "dropped",  # None. The owner will reconnect or finish.
+    "holding",  # The caller has nothing yet, so attempts may come and go: none, one or two run.
+    "committed",  # The caller gets this one attempt, and nothing is sent again.
     "ending",
     "ended",
 ]
 CallEvent = Literal[
     "start",
+    "start_holding",
+    "resend",
     "hedge",
-    "first_wins",
-    "first_falters",  # It has no answer to give, but stands if the hedge has none either.
-    "hedge_wins",
-    "drop_hedge",
-    "drop",  # The attempt is over, but a reconnect may cure that.
-    "fail",  # It is over, and no reconnect will.
-    "reconnect",
+    "prefer",  # One of two attempts has shown that the other is needless.
+    "attempt_ends",
+    "commit",
     "finish",
     "cleaned_up",
 ]
@@ -45,26 +40,15 @@ _CUT: tuple[CallEffect, ...] = ("release",)
 _END: tuple[CallEffect, ...] = ("release", "call_finished", "confirm")
 
 CALL: dict[tuple[CallState, CallEvent], tuple[CallState, tuple[CallEffect, ...]]] = {
-    ("new", "start"): ("running", ("call_started",)),
-    # The owner decides on a reconnect, since only it knows for sure what has reached the caller.
-    ("running", "drop"): ("dropped", _CUT),
-    ("committed", "drop"): ("dropped", _CUT),
-    ("dropped", "drop"): ("dropped", _CUT),
-    ("running", "fail"): ("ending", _END),
-    ("committed", "fail"): ("ending", _END),
+    ("new", "start"): ("committed", ("call_started",)),
+    ("new", "start_holding"): ("holding", ("call_started",)),
     # Here `release` is for an abort that came while the new attempt was being put in place.
-    ("dropped", "reconnect"): ("running", ("release", "call_reconnected")),
-    ("running", "hedge"): ("racing", ("release", "call_hedged")),
-    # Before the delay, nothing is hedged.
-    ("running", "first_wins"): ("committed", _CUT),
-    ("running", "first_falters"): ("committed", _CUT),
-    ("racing", "first_wins"): ("committed", _CUT),
-    ("racing", "hedge_wins"): ("committed", _CUT),
-    ("racing", "drop_hedge"): ("committed", _CUT),
-    ("racing", "drop"): ("rescuing", _CUT),
-    ("racing", "fail"): ("rescuing", _CUT),
-    ("rescuing", "hedge_wins"): ("committed", _CUT),
-    ("rescuing", "drop_hedge"): ("dropped", _CUT),
+    ("holding", "resend"): ("holding", ("release", "call_reconnected")),
+    ("holding", "hedge"): ("holding", ("release", "call_hedged")),
+    ("holding", "prefer"): ("holding", _CUT),
+    ("holding", "attempt_ends"): ("holding", _CUT),
+    ("holding", "commit"): ("committed", _CUT),
+    ("committed", "attempt_ends"): ("ending", _END),
     # The first verdict stands. A later one only sees to it that the effects have run.
     **{(state, "finish"): ("ending", _END) for state in get_args(CallState) if state != "ended"},
     ("ending", "cleaned_up"): ("ended", ()),

@@ -34,7 +34,7 @@ ANSWERED = Verdict("completed")
 """Closed after the answer's last frame, though more of the body may have been on its way."""
 CLOSED = Verdict("closed")
 FAILED = Verdict("failed")
-DROPPED = Verdict("aborted", "another attempt has taken the place of this one")
+REPLACED = Verdict("aborted", "another attempt has taken the place of this one")
 
 
 def _limit(outcome: Outcome, what: str, setting: str, value: float) -> Verdict:
@@ -59,8 +59,15 @@ def left_open(host: str, setting: str, limit: float) -> Verdict:
 
 
 def truncated(host: str, *, is_error: bool) -> Verdict:
-    message = f"the stream from {host} ended before its answer did (require_complete={is_error})"
+    advice = "; for a server that sends no ending, set require_complete=False" * is_error
+    message = f"the response from {host} ended before its answer did{advice}"
     return Verdict("truncated", message, is_whole=not is_error, is_reusable=True)
+
+
+def provider_error(host: str, code: str | None) -> Verdict:
+    """The provider's own message is left out, since it can quote the prompt."""
+    suffix = "" if code is None else f": {printable(code)}"
+    return Verdict("provider_error", f"the answer from {host} ended in an error{suffix}")
 
 
 def deadline_exceeded(host: str, limit: float) -> Verdict:

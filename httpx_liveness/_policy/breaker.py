@@ -6,6 +6,7 @@ from collections import OrderedDict
 from math import inf
 
 from .._core import verdicts
+from .._core.attempt import Attempt
 from .._core.call import Call
 from .._core.verdicts import Verdict
 from .._runtime.process import reset_after_fork
@@ -46,11 +47,21 @@ class _Circuit:
         return None
 
 
+def _is_as_asked(call: Call, attempt: Attempt) -> bool:
+    """An attempt at the spare says nothing of the origin and model that the call asked for."""
+    return (call.info.origin, call.info.model) == (attempt.info.origin, attempt.info.model)
+
+
 def _has_answered(call: Call, *, is_complete: bool = False) -> bool:
-    """An answer that a hedge got elsewhere says nothing for this origin and model."""
-    asked, answered = call.info, call.attempt.info
-    is_same = (asked.origin, asked.model) == (answered.origin, answered.model)
-    return is_same and (is_complete or call.attempt.first_output is not None)
+    has_output = is_complete or call.attempt.progress.first_output is not None
+    return has_output and _is_as_asked(call, call.attempt)
+
+
+def _has_stalled(call: Call, verdict: Verdict) -> bool:
+    if _is_as_asked(call, call.attempt):
+        return verdict.outcome == "stalled"
+    own = (attempt.verdict for attempt in call.attempts if _is_as_asked(call, attempt))
+    return any(one and one.outcome == "stalled" for one in own)
 
 
 class Breaker:
@@ -69,7 +80,7 @@ class Breaker:
         if (circuit := self._circuits.get(key)) is None:
             return None
         if trial := circuit.trial:
-            trial.catch_up()
+            trial.attempt.progress.catch_up()
         with self._lock:
             circuit = self._circuits.pop(key, None)
             if circuit is None or (circuit.trial and _has_answered(circuit.trial)):
@@ -79,7 +90,7 @@ class Breaker:
 
     def record(self, call: Call, verdict: Verdict, now: float) -> None:
         """A call has ended, or with `enforce=False` would have."""
-        key, has_stalled = (call.info.origin, call.info.model), verdict.outcome == "stalled"
+        key, has_stalled = (call.info.origin, call.info.model), _has_stalled(call, verdict)
         if not has_stalled and key not in self._circuits:
             return
         was_alive = _has_answered(call, is_complete=verdict.outcome == "completed")

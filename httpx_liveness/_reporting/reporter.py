@@ -90,7 +90,14 @@ class Reporter:
         if not records and not hooks:
             return
         status = call.status()
-        event = Event(kind, time.time(), status, detail, call.first_progress_seconds, call.first_id)
+        event = Event(
+            kind,
+            time.time(),
+            status,
+            detail,
+            call.since_start(call.attempt.progress.first),
+            call.first_id,
+        )
         if not event.call.active and kind != "call_finished":
             return
         self._has_reported = True

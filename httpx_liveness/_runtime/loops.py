@@ -74,6 +74,10 @@ class Loop(ABC):
     async def wait(self, event: Event, timeout: float | None) -> None:
         """Until the event is set or the time is up."""
 
+    async def checkpoint(self) -> None:
+        """Let the loop's other tasks run."""
+        await sys.modules[self.library].sleep(0)
+
 
 class _Asyncio(Loop):
     """asyncio, and uvloop."""

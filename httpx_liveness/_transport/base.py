@@ -147,7 +147,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
             options=options,
             pool=self._pool_class(limits, options),
             routes=routes,
-            prober=Prober(library, routes, options, cast("MakeProbe | None", probe)),
+            prober=Prober(library, options, cast("MakeProbe | None", probe)),
             reporter=Reporter(hooks, None if ledger is None else Ledger(ledger)),
             breaker=Breaker(),
             chains=Chains(),
@@ -171,7 +171,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
     def status(self) -> CallStatus | None:
         """The newest call, active or ended. None before the first."""
         newest = self._state.newest
-        return None if newest is None else newest.fresh_status()
+        return None if newest is None else newest.status(fresh=True)
 
     def abort(self, call_id: str, reason: str | None = None) -> bool:
         """End one call, from any thread. False if it had already ended."""

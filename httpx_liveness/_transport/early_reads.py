@@ -34,15 +34,19 @@ class WatchedStream:
     def _watch(self) -> Iterator[bytes]:
         self._accept()
         for chunk in filter(None, self._sync):
-            self._attempt.receive(chunk)
+            self._receive(chunk)
             yield chunk
 
     async def _watch_async(self) -> AsyncIterator[bytes]:
         self._accept()
         async for chunk in self._async:
             if chunk:
-                self._attempt.receive(chunk)
+                self._receive(chunk)
                 yield chunk
+
+    def _receive(self, chunk: bytes) -> None:
+        self._attempt.deliver(chunk)
+        self._attempt.resume()  # The caller has yet to get the headers, and so is still waiting.
 
     def close(self) -> None:
         self._sync.close()

@@ -1,34 +1,45 @@
 """One request on its way through the transport: every decision that sync and async share.
 
-The shells do the I/O. They ask here what to send, show what came back, and pass on whatever
-went wrong, to learn whether to send again or what to raise.
+The shells do the I/O. They take the `steps` that lead to a response, show here what came back,
+and learn from `conclude` how the caller's body ends.
 """
 
 from __future__ import annotations
 
-import codecs
+import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from math import inf
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from .._core import verdicts
+from .._core import endings, policy, verdicts
 from .._core.attempt import Attempt, AttemptStopped
+from .._core.call import Call
+from .._core.head import read_head
+from .._core.limits import Limits, is_local
+from .._core.recovery import Tried
 from .._core.verdicts import Verdict
 from .._errors import make_error
+from .._hooks import EventHook
 from .._network.pool import POOL_REQUEST, PoolRequest
+from .._policy import memory, scope
 from .._progress.body_progress import BodyProgress
 from .._request.body import RequestBody
+from .._request.info import describe_request
+from .._request.repeatable import is_repeatable
+from .._runtime import clock
 from .._runtime.loops import Loop
-from . import timeouts
-from .admission import Admission, new_attempt
+from .._settings import Layer, check
+from .._status import EventType
+from .._watchdog.monitor import Monitor
+from .._watchdog.supervisor import supervisor
 from .drain import Drain
 from .early_reads import WatchedStream
-from .heads import read_head
-from .library import library_of
-from .race import Entrant, FailedBody, Race, plan_race
-from .registry import Extensions
+from .history import History
+from .library import header_fields, library_of
+from .recovery_loop import RecoveryLoop, Shell, Step
+from .registry import EVERY_TRANSPORT, Extensions
+from .requests import FIRST, Reply, Requests
 from .state import TransportState
 
 if TYPE_CHECKING:
@@ -40,71 +51,123 @@ _SMALL_BODY = 64 * 1024
 Trace = Callable[[str, Mapping[str, object]], object]
 """httpcore's callback for each step of a request. An async one returns an awaitable."""
 
-
-class _CannotFollow(Exception):
-    """The response to a reconnect cannot follow what the caller already has."""
-
-
-class _HeldBack(NamedTuple):
-    """The headers of a first attempt, until the caller has them."""
-
-    attempt: Attempt
-    status: int
-    headers: list[tuple[bytes, bytes]]
-    extensions: Mapping[str, object]
+logger = logging.getLogger("httpx_liveness")
 
 
 class Exchange:
-    """The owner's side of a call. Any thread may call `close`, and a hedge's own thread or task
-    the methods that are given its attempt, which then write nothing here.
+    """The owner's side of a call. Any thread may close it, and a hedge's reader may use the methods
+    that are given a `Reply`, which write to nothing else.
 
     The response's body holds the last reference to it, so when it is collected, nobody can read
     or close the call any more.
     """
 
+    _recovery: RecoveryLoop | None = None
+    """None for a call that has one attempt and holds nothing back, which is most of them."""
+    _verdict_at_response: Verdict | None = None
+
     def __init__(self, state: TransportState, request: httpx.Request, sender: object) -> None:
+        """`sender` is the caller's thread or task."""
         self._state = state
         self._request = request
         self.library = library = library_of(request)
-        self._asked_timeouts = dict(request.extensions.get("timeout") or ())
-        self._timeouts = timeouts.chosen(self._asked_timeouts, library.default_timeout)
-        body = RequestBody(library.body(request))
+        headers, body = header_fields(request.headers.raw), RequestBody(library.body(request))
+        info, host = describe_request(request, headers, body), request.url.host
         self._has_small_body = 0 < len(body.content or b"") <= _SMALL_BODY
-        self._admission = Admission(state, request, body, sender, self._timeouts)
-        self.call = self._admission.call
-        self._keeps_timeouts = state.keeps_timeouts or not self.call.limits.enforce
-        if self._keeps_timeouts:
-            self._timeouts = self._asked_timeouts.copy()
-        self._first_failure: Verdict | Exception | None = None
-        self._held_back: _HeldBack | None = None
-        self._reader: int | None = None
-        self.resumed_with: bytes | None = None
-        """The start of a reconnect's body, for as long as it must go through `without_bom`."""
+
+        self._scopes = scopes = scope.entered.get()
+        layers = scope.layers(scopes)
+        if (own := request.extensions.get("liveness")) is not None:
+            layers.append(check(own, 'extensions["liveness"]'))
+        explicit = state.precedence.explicit(host, info.model, layers)
+        local = state.is_unix or is_local(host)
+
+        asked = request.extensions.get("timeout") or {}
+        chosen = library.chosen_timeouts(asked)
+        self._keeps_timeouts = state.keeps_timeouts or not explicit.get("enforce", True)
+        self._timeouts = dict(asked) if self._keeps_timeouts else chosen
+        self._asked_read = asked.get("read")
+        limits = Limits(
+            explicit,
+            info,
+            local=local,
+            client_connect=chosen.get("connect") is not None,
+            client_read=chosen.get("read"),
+            lifts_read=self._asked_read != self._timeouts.get("read"),
+        )
+
+        retry_count = headers.get(b"x-stainless-retry-count")
+        chain = state.chains.link(sender, request, body.content, retry_count, clock.with_sleep())
+        requests = Requests(state, request, info, limits)
+        self.reply = requests.new_reply(FIRST)
+        """The first attempt's, and from `respond` on that of the one which the caller gets."""
+        listener = partial(_on_event, state, scope.hooks(scopes) if scopes else ())
+        self._previous = chain.last
+        self.call = chain.last = Call(
+            self.reply.attempt, limits, listener, number=chain.attempt, previous=chain.last
+        )
+        total = scope.nearest_total(scopes) if scopes else None
+        self._monitor = Monitor(self.call, supervisor.ring, state.options.budget, total)
+        if body.content is not None and not policy.SETTINGS.isdisjoint(explicit):
+            self._plan_recovery(explicit, requests, body, chain.tried, is_local=local)
+
+    def _plan_recovery(
+        self,
+        explicit: Layer,
+        requests: Requests,
+        body: RequestBody,
+        earlier: list[Tried],
+        *,
+        is_local: bool,
+    ) -> None:
+        repeatable = is_repeatable(self.call.info, body)
+        resolve = partial(policy.policy_for, explicit, is_repeatable=repeatable, is_local=is_local)
+        chosen = resolve(may_hedge=self._state.make_hedge is not None)
+        # Only `hedge=` can allow this one, and is asked at once, so that a no holds nothing back.
+        if chosen.max_hedges and not repeatable and not requests.ask_for_hedge():
+            chosen = resolve(may_hedge=False)
+        if chosen.max_hedges or chosen.max_resends:
+            kind_of_error = self._state.library.kind_of_error
+            history = History(self._monitor, chosen, requests, self.reply, earlier, kind_of_error)
+            self._recovery = RecoveryLoop(history, self._timeouts.get("read"))
 
     # Sending.
 
     def start(self, loop: Loop | None = None) -> None:
-        self._admission.start(self, loop)
+        """List the call, and end it if it is not to be sent. It is closed with its `loop`."""
+        state, call, previous = self._state, self.call, self._previous
+        self._previous = None
+        # First, so that nobody who finds the call can end it before it has started.
+        call.start(holds=self._recovery is not None)
+        if not supervisor.add(self._monitor, self, (EVERY_TRANSPORT, state, *self._scopes), loop):
+            logger.warning("cannot start a thread, so this call has no limits until one starts")
+        state.note_newest(call)
 
-    @property
-    def entrant(self) -> Entrant:
-        return Entrant(self.call.attempt, self._request)
+        if self._scopes:
+            scope.apply_aborts(self._scopes, call)
+        verdict = previous and previous.verdict
+        if verdict and verdict.outcome in ("deadline_exceeded", "aborted"):
+            call.finish(verdict)
+        elif previous or self._scopes:
+            self._monitor.check_ceiling(call.started_at)
+        if refusal := not call.verdict and state.breaker.refusal(call, call.started_at):
+            call.enforce(refusal, call.attempt)
 
-    def race(self) -> Race | None:
-        return plan_race(self._state, self._admission, self._request)
+    def steps(self, shell: Shell) -> Iterable[Step]:
+        """What the owner has to do before it can `respond`."""
+        return self._recovery.steps(shell) if self._recovery else (self.reply,)
 
-    def outgoing(self, entrant: Entrant, trace: Trace) -> httpx.Request:
+    def outgoing(self, reply: Reply, trace: Trace) -> httpx.Request:
         """`trace` is the shell's callback for httpcore, which passes each step to `follow`."""
-        attempt, request = entrant
+        attempt, request = reply.attempt, reply.request
         if attempt.verdict:
             raise AttemptStopped
-        watch, explain = partial(self._watch, attempt), partial(self._explain, attempt)
         pool_request = PoolRequest(
             attempt.lease,
             attempt,
             trace,
-            watch,
-            explain,
+            partial(self._watch, attempt),
+            partial(self._explain, attempt),
             caller_traces="trace" in self._request.extensions,
             has_small_body=self._has_small_body,
         )
@@ -125,19 +188,15 @@ class Exchange:
             attempt.connect_started()
         return self._request.extensions.get("trace")
 
-    # Receiving.
+    # Reading an attempt.
 
     def _watch(self, attempt: Attempt, response: httpcore.Response) -> None:
-        accept = partial(
-            self._take_head, attempt, response.status, response.headers, may_drain=False
-        )
+        accept = partial(self._take_head, attempt, response.status, response.headers, is_early=True)
         response.stream = WatchedStream(response.stream, attempt, accept)
 
-    def accept(self, attempt: Attempt, response: httpx.Response) -> None:
-        status, headers = response.status_code, response.headers.raw
-        self._take_head(attempt, status, headers)
-        if attempt is self.call.attempt and not self.call.head:
-            self._held_back = _HeldBack(attempt, status, headers, response.extensions)
+    def accept(self, reply: Reply, response: httpx.Response) -> None:
+        self._take_head(reply.attempt, response.status_code, response.headers.raw)
+        reply.response = response
 
     def _take_head(
         self,
@@ -145,184 +204,188 @@ class Exchange:
         status: int,
         headers: list[tuple[bytes, bytes]],
         *,
-        may_drain: bool = True,
+        is_early: bool = False,
     ) -> None:
-        """An attempt has its headers. Only a body that we read ourselves can be ended cleanly."""
-        call, info = self.call, attempt.info
-        head, codings = read_head(status, headers, info.method)
-        if not may_drain:
+        info = attempt.info
+        head, codings = read_head(status, header_fields(headers), info.method)
+        if is_early:  # Only a body that we read ourselves can be ended cleanly.
             head = head._replace(is_open_ended=False)
-        elif call.head and attempt is call.attempt:  # A reconnect, behind the caller's headers.
-            if not head.can_follow(call.head):
-                raise _CannotFollow
-            self.resumed_with = b"" if call.bytes_received else None
         progress = BodyProgress(
             head.media,
             codings,
             info.path,
             self._state.is_progress,
             dialect=info.dialect,
-            repeat_limit=call.limits.repeat_limit,
+            repeat_limit=self.call.limits.repeat_limit,
             choices=info.choices,
             status=status,
         )
         attempt.headers_arrived(head, progress)
-        self._admission.monitor.headers_arrived(attempt)
+        self._monitor.headers_arrived(attempt)
 
-    def respond(self, response: httpx.Response, body: object) -> httpx.Response:
-        """The response for the caller, with a body of ours around the stock one."""
-        call, attempt, status = self.call, self.call.attempt, response.status_code
-        self._held_back = None
+    def must_hold(self, reply: Reply) -> bool:
+        """Whether the attempt is to be read further before the caller gets any of it."""
+        return self._recovery is not None and self._recovery.must_hold(reply.attempt)
+
+    def end(self, reply: Reply, error: Exception | None = None) -> None:
+        """Its body has been read to the end and its stream closed, or else it has met `error`."""
+        attempt, limits = reply.attempt, self.call.limits
+        if verdict := attempt.verdict:
+            attempt.progress.catch_up()
+        elif error is None:
+            verdict = endings.at_end(attempt, limits)
+        else:
+            is_drop = self._state.library.kind_of_error(error) == "drop"
+            verdict = endings.at_error(attempt, limits, is_drop=is_drop)
+            reply.error = None if verdict.is_whole else error
+        self.call.end_attempt(attempt, verdict)
+
+    def report(self, reply: Reply, *, is_interrupted: bool = False) -> None:
+        """Its reader has read ahead as far as it had to, or cannot go on."""
+        if is_interrupted:
+            self.call.end_attempt(reply.attempt, verdicts.REPLACED)
+        if self._recovery:
+            self._recovery.report(reply)
+
+    # The caller's response.
+
+    def respond(self, body_class: type[Any]) -> httpx.Response:
+        """After the steps: the response, with a body of ours. Raises if there is to be none."""
+        call, reply, has_head = self.call, self.reply, True
+        if self._recovery:
+            reply, has_head = self._recovery.result()
+            self.reply = reply
+        attempt, response = reply.attempt, reply.response
+        if not (has_head and response and attempt.head):
+            raise self._failure()
         attempt.pause()
-        call.respond()
+        self._verdict_at_response = call.verdict
+        call.respond(attempt.head)
+        status = response.status_code
         is_upgrade = status == 101 or (self._request.method == "CONNECT" and 200 <= status < 300)
         if is_upgrade:
             attempt.lease.hand_over()
         if is_upgrade or response.is_closed:  # A mock's response can come already read.
-            call.finish(verdicts.COMPLETED)
+            call.finish(attempt.verdict or verdicts.COMPLETED)
+        reply.response = None  # The response is about to hold this exchange.
+        body = self.library.stream_class(body_class)(self)
         response = self.library.response(response, self._state.library, body)
+        if attempt.info.origin != call.info.origin:
+            # The client would file the spare's cookies under the origin that it asked.
+            response.headers.pop("set-cookie", None)
         response.extensions = Extensions(response.extensions, call)
         return response
 
-    def respond_and_fail(self, error: BaseException) -> httpx.Response | None:
-        """If only a race kept the headers from the caller, it gets them, and the error after them.
-
-        SDKs retry what fails before the headers, which would multiply the requests in an outage.
-        """
-        held, verdict = self._held_back, self.call.verdict
-        if not (held and held.attempt is self.call.attempt and verdict):
-            return None
-        if verdict.outcome == "aborted" or not isinstance(error, self.library.RequestError):
-            return None
-        body = self.library.stream_class(FailedBody)(held.attempt.drop_held(), error)
-        response = self._state.library.Response(
-            held.status,
-            headers=held.headers,
-            stream=self._state.library.ByteStream(b""),
-            extensions=held.extensions,
-        )
-        return self.respond(response, body)
+    def interrupt(self) -> None:
+        """The owner leaves without a response, or without the rest of its body."""
+        self.call.finish(verdicts.CLOSED)  # Only an interrupt or a cancellation has no verdict yet.
+        verdict = self.call.verdict
+        if self._recovery and verdict is verdicts.CLOSED and not self.call.head:
+            self._recovery.warn_of_a_long_hold()
 
     def start_reading(self) -> None:
-        self._reader = threading.get_ident()
+        self.reply.attempt.reading_thread = threading.get_ident()
         # After the headers, SDKs lower the read timeout of the request that they hold. On an
         # error that bounds a body nobody needs. On a success it would kill a slow answer.
-        read = (self._request.extensions.get("timeout") or {}).get("read")
-        is_honoured = self._keeps_timeouts or (self.call.status_code or 0) >= 400
-        if is_honoured and read != self._asked_timeouts.get("read"):
-            self._timeouts["read"] = read
+        head = self.call.head
+        if self._keeps_timeouts or (head and head.status >= 400):
+            read = (self._request.extensions.get("timeout") or {}).get("read")
+            if read != self._asked_read:
+                self._timeouts["read"] = read
 
-    def without_bom(self, chunk: bytes) -> bytes:
-        """A byte order mark is harmless only at the very start of what the caller gets, and a
-        reconnect's body comes later."""
-        start = (self.resumed_with or b"") + chunk
-        is_too_short = len(start) < len(codecs.BOM_UTF8) and codecs.BOM_UTF8.startswith(start)
-        self.resumed_with = start if is_too_short else None
-        return b"" if is_too_short else start.removeprefix(codecs.BOM_UTF8)
+    def next_held(self) -> bytes | None:
+        """What was held back, chunk by chunk, unless the call is ended in the meantime."""
+        if not self.reply.attempt.held_bytes:
+            return None
+        verdict = self.call.verdict
+        if verdict and verdict is not self._verdict_at_response and not verdict.is_whole:
+            raise self._failure()
+        return self.reply.next_held()
 
-    # Ending.
-
-    def complete(self, attempt: Attempt) -> None:
-        """The body has been read to its end, and its stream closed. A truncated one takes the
-        way of a failure, since a reconnect may cure it."""
-        if progress := attempt.progress:
-            progress.end()
-            if progress.truncated and self.call.status_code == 200:
-                is_error = self.call.limits.require_complete
-                attempt.stop(verdicts.truncated(attempt.info.host, is_error=is_error))
-        if attempt.verdict or not self.call.finish(verdicts.COMPLETED):
-            raise AttemptStopped
+    def conclude(self) -> None:
+        """The caller has had all that there is. Raises unless it is to see a clean end."""
+        verdict = self.call.verdict
+        if not (verdict and verdict.is_whole):
+            raise self._failure()
 
     @property
-    def is_between_reads(self) -> bool:
-        """Whether this is the reader's own thread, and it has a chunk in hand."""
-        return self._reader == threading.get_ident() and not self.call.attempt.stopwatch.running
+    def is_with_its_reader(self) -> bool:
+        """Whether this is the thread that read last, and it has a chunk in hand."""
+        attempt = self.reply.attempt
+        return attempt.reading_thread == threading.get_ident() and not attempt.stopwatch.running
 
-    def close_and_keep(self) -> Drain | None:
+    def close_and_drain(self) -> Drain | None:
         """The response is being closed. If that is at the answer's last frame, this ends the call,
         and leaves the rest of the body to be read."""
-        call, attempt = self.call, self.call.attempt
-        if call.verdict or not self.is_between_reads or call.limits.drain == inf:
+        call, attempt = self.call, self.reply.attempt
+        if attempt.verdict or attempt.stopwatch.running or not call.limits.drains:
             return None
-        attempt.catch_up()
         progress = attempt.progress
+        progress.catch_up()
         # The rest of a compressed body could not be told from more content.
-        if attempt.is_holding or not (progress and progress.complete) or progress.is_compressed:
+        if attempt.held_bytes or not progress.complete or progress.is_compressed:
             return None
-        if (aside := attempt.lease.start_draining()) is None:
+        if (connection := attempt.lease.start_draining()) is None:
             return None
         drain = None
         try:
-            call.give_up()
-            if call.verdict and call.verdict.outcome == "completed":
-                drain = Drain(aside, attempt, call.limits.drain)
+            # A reader on another thread may have asked for more just before the verdict.
+            if call.finish(endings.at_close(attempt)) and not attempt.stopwatch.running:
+                drain = Drain(connection, attempt, call.limits.drain)
         finally:
-            if drain is None:  # An abort came first.
-                aside.release(reuse=False)
+            if drain is None:
+                connection.release(reuse=False)
         return drain
 
     def close(self) -> bool:
         """The response is being closed. False if a reader is at work, and will clean up."""
-        has_reader = self.call.attempt.stopwatch.running and self._reader is not None
-        is_stranger = self._reader not in (None, threading.get_ident())
-        self.call.close("its response was closed", is_stranger=is_stranger)
-        return not has_reader
+        self.call.close("its response was closed")
+        return not self.reply.attempt.stopwatch.running
 
-    def recover(self, error: Exception) -> bool:
-        """Raises what the caller is to see, if anything. Otherwise True to send again, or False if
-        the caller's body has ended cleanly."""
-        call, attempt = self.call, self.call.attempt
-        attempt.catch_up()
-        failure = attempt.verdict or error
-        if self._may_reconnect(attempt, failure) and self._reconnect(attempt, failure):
-            return True
-        is_plain = not isinstance(failure, Verdict) or failure.outcome == "failed"
-        if call.head and self._first_failure and is_plain and attempt.phase != "receiving":
-            failure = self._first_failure  # The reconnect did not work out.
-            attempt.stop(verdicts.DROPPED)  # Whatever that says of the first one's connection.
-        if isinstance(failure, Verdict):
-            call.finish(failure)
-        elif call.finish(verdicts.FAILED):
-            raise self.library.error(failure, self._state.library)
-        assert call.verdict is not None
-        if call.verdict.is_whole and call.head:
-            return False
-        raise self._error(call.verdict) from None
-
-    def _may_reconnect(self, attempt: Attempt, failure: Verdict | Exception) -> bool:
-        call, head = self.call, self.call.head
-        if call.verdict or call.reconnects >= call.limits.reconnects or call.has_given_progress:
-            return False
-        is_between_frames = attempt.progress is None or attempt.progress.between_frames
-        if head and not (head.status == 200 and head.is_open_ended and is_between_frames):
-            return False
-        if isinstance(failure, Verdict):
-            return failure.outcome in ("stalled", "connection_lost", "truncated")
-        dropped = self._state.library.dropped_connection
-        return isinstance(failure, dropped) and not attempt.is_connecting
-
-    def _reconnect(self, attempt: Attempt, failure: Verdict | Exception) -> bool:
-        call = self.call
-        cause = failure.message if isinstance(failure, Verdict) else None
-        call.end_attempt(attempt, verdicts.DROPPED)
-        self._first_failure = self._first_failure or failure
-        successor = new_attempt(self._state, self._request, call.info, call.limits, fresh=True)
-        has_begun = call.reconnect(successor, cause or type(failure).__name__)
-        self._admission.monitor.attempt_began()
-        return has_begun
+    # Errors.
 
     def _explain(self, attempt: Attempt) -> None:
         """So that a span names the verdict, and not the torn connection."""
         if verdict := attempt.verdict:
             raise self._error(verdict)
 
+    def _failure(self) -> BaseException:
+        """What the caller sees of a call that has failed."""
+        verdict, error, self.reply.error = self.call.verdict, self.reply.error, None
+        assert verdict is not None
+        if error and verdict.outcome in ("failed", "provider_error"):
+            return self.library.error(error, self._state.library)
+        return self._error(verdict)
+
     def _error(self, verdict: Verdict) -> Exception:
-        call = self.call
+        call, outcome = self.call, verdict.outcome
         if verdict.message is None:  # The caller closed the response, and somebody read on.
-            verdict = verdicts.aborted(call.info.host, "its response was closed")
+            outcome, verdict = (
+                "aborted",
+                verdicts.aborted(call.info.host, "its response was closed"),
+            )
         message = verdict.message or ""
-        if verdict.outcome == "failed":
+        if outcome == "failed":
             return self.library.ConnectTimeout(message, request=self._request)
-        error = make_error(verdict.outcome, self.library.name, message, call.status())
+        outcome = "truncated" if outcome == "provider_error" else outcome
+        error = make_error(outcome, self.library.name, message, call.status())
         error.request = self._request
         return error
+
+
+def _on_event(
+    state: TransportState,
+    hooks: tuple[EventHook, ...],
+    kind: EventType,
+    call: Call,
+    detail: str | None,
+) -> None:
+    state.reporter.report(kind, call, detail, hooks)
+    if kind == "limit_exceeded":
+        for verdict in list(call.exceeded.values()):
+            if verdict.outcome == "stalled":
+                state.breaker.record(call, verdict, clock.with_sleep())
+    elif kind == "call_finished" and call.verdict:
+        memory.budget.leave(call.info.origin, call.id)
+        state.breaker.record(call, call.verdict, clock.with_sleep())
+        supervisor.remove(call)  # Last: while it is listed, a scan can run all this again.

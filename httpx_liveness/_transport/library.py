@@ -6,16 +6,23 @@ To a type checker, the rest of the package sees both as httpx.
 from __future__ import annotations
 
 import functools
+import ssl
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar, cast
 
+from .._core.causes import Kind
 from .._network import stock
+from .._progress.provider_errors import is_transient_status
 
 if TYPE_CHECKING:
     import httpx
 
 _Stream = TypeVar("_Stream")
+_TORN_HANDSHAKE = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
+_DEEPEST_CAUSE = 8
+
+Timeouts = dict[str, float | None]
 
 
 class Library:
@@ -30,13 +37,35 @@ class Library:
         self.Limits: type[httpx.Limits] = module.Limits
         self.RequestError: type[httpx.RequestError] = module.RequestError
         self.ConnectTimeout: type[httpx.ConnectTimeout] = module.ConnectTimeout
-        self.dropped_connection: tuple[type[Exception], ...] = (
-            module.ReadError,
-            module.WriteError,
-            module.RemoteProtocolError,
-        )
-        self.default_timeout = stock.default_timeout(module)
+        self._failures: list[tuple[tuple[type[Exception], ...], Kind]] = [
+            ((module.ConnectError, module.ConnectTimeout), "connect"),
+            ((module.ReadTimeout, module.WriteTimeout), "timeout"),
+            # On asyncio, httpcore lets a TLS error in a read through as it is.
+            (
+                (module.ReadError, module.WriteError, module.RemoteProtocolError, ssl.SSLError),
+                "drop",
+            ),
+        ]
+        self._default_timeout = stock.default_timeout(module)
         self._stream_classes: dict[type, type] = {}
+
+    def chosen_timeouts(self, timeouts: Mapping[str, float | None]) -> Timeouts:
+        """A copy with only what somebody chose: the library's and the SDKs' own values are None."""
+        chosen = dict(timeouts)
+        is_sdk_default = chosen.get("connect") == 5 and chosen.get("read") == 600
+        for name, sdk_value in (("connect", 5), ("read", 600), ("write", 600)):
+            value = chosen.get(name)
+            if value is self._default_timeout or (is_sdk_default and value == sdk_value):
+                chosen[name] = None
+        return chosen
+
+    def kind_of_error(self, error: Exception) -> Kind:
+        """What the stock transport has raised. "other" is for all that a resend cannot cure."""
+        if isinstance(error, self.module.ProxyError):  # The message begins with its status.
+            status = str(error)[:3]
+            return "connect" if status.isdecimal() and is_transient_status(int(status)) else "other"
+        kind = next((kind for classes, kind in self._failures if isinstance(error, classes)), None)
+        return "other" if kind is None or (kind == "connect" and _is_refusal(error)) else kind
 
     def stream_class(self, base: type[_Stream]) -> type[_Stream]:
         """`base`, as a class that this library takes for one of its own byte streams."""
@@ -55,9 +84,9 @@ class Library:
     def request(self, original: httpx.Request, extensions: dict[str, object]) -> httpx.Request:
         """A private copy of either library's request."""
         if library_of(original) is self:
-            twin = object.__new__(type(original))  # `copy.copy` would leave the stream out.
-            vars(twin).update(vars(original), extensions=extensions)
-            return twin
+            copy = object.__new__(type(original))  # `copy.copy` would leave the stream out.
+            vars(copy).update(vars(original), extensions=extensions)
+            return copy
         return self.Request(
             original.method,
             str(original.url),
@@ -80,14 +109,27 @@ class Library:
         return response
 
     def error(self, error: BaseException, source: Library) -> BaseException:
-        """This library's twin of an error of `source`. Any other error stays as it is."""
+        """This library's copy of an error of `source`. Any other error stays as it is."""
         if source is not self and isinstance(error, source.RequestError):
             names = (kind.__name__ for kind in type(error).__mro__)
             kind = next(filter(None, (getattr(self.module, name, None) for name in names)))
-            twin: BaseException = kind(str(error))
-            twin.__cause__ = error
-            return twin
+            copy: BaseException = kind(str(error))
+            copy.__cause__ = error
+            return copy
         return error
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    """Whether a certificate, a pin or a rule on addresses stood in the way of connecting."""
+    for _ in range(_DEEPEST_CAUSE):
+        if error is None or isinstance(error, _TORN_HANDSHAKE):
+            break
+        if isinstance(error, ssl.SSLError | PermissionError):
+            return True
+        # httpcore keeps the system's error as an argument, and may have dropped it as a cause.
+        inner = next((one for one in error.args if isinstance(one, BaseException)), None)
+        error = inner or error.__cause__
+    return False
 
 
 class _Foreign:

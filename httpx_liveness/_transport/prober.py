@@ -21,7 +21,7 @@ from .._core.probes import Origin, Probe, ProbeResult
 from .._network.keepalive import SocketOptions, system_error
 from .._network.pool import POOL_REQUEST, Lease, PoolRequest
 from .._network.pools import SyncPool
-from .._network.routes import Routes
+from .._network.routes import CallRoutes
 from .._request.info import RequestInfo
 from .._runtime import clock
 from .._runtime.process import reset_after_fork
@@ -50,12 +50,10 @@ class Prober:
     def __init__(
         self,
         library: Library,
-        routes: Routes,
         options: SocketOptions,
         make_request: MakeProbe | None,
     ) -> None:
         self._library = library
-        self._routes = routes
         self._pool = SyncPool(library.Limits(max_keepalive_connections=0), options)
         self._make_request = make_request or self._default_request
         self.after_fork()
@@ -66,12 +64,20 @@ class Prober:
         self._origins: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary()
 
     def obtain(
-        self, request: Request, info: RequestInfo, timeout: float, now: float, since: float
+        self,
+        request: Request,
+        info: RequestInfo,
+        routes: CallRoutes,
+        timeout: float,
+        now: float,
+        since: float,
     ) -> Probe:
         """A probe that is running or started after `since`, or else a new one."""
         with self._lock:
             probe, is_new = self._origins.setdefault(info.origin, Origin()).probe(now, since)
-        if is_new and not start_thread("probe", partial(self._run, probe, request, info, timeout)):
+        if is_new and not start_thread(
+            "probe", partial(self._run, probe, request, info, routes, timeout)
+        ):
             probe.finish(ProbeResult(None, "not sent: no thread"), now)
         return probe
 
@@ -87,19 +93,23 @@ class Prober:
         extensions = {k: v for k, v in request.extensions.items() if k == "sni_hostname"}
         return self._library.Request("HEAD", str(url), headers=headers, extensions=extensions)
 
-    def _run(self, probe: Probe, request: Request, info: RequestInfo, timeout: float) -> None:
+    def _run(
+        self, probe: Probe, request: Request, info: RequestInfo, routes: CallRoutes, timeout: float
+    ) -> None:
         result = ProbeResult(None, "not sent")
         try:
-            result = self._send(self._make_request(request), info, timeout)
+            result = self._send(self._make_request(request), info, routes, timeout)
         except Exception as error:  # Only its type: a message can quote a header.
             result = ProbeResult(None, f"not sent: {type(error).__name__}")
         finally:
             probe.finish(result, clock.awake())
 
-    def _send(self, request: Request, info: RequestInfo, timeout: float) -> ProbeResult:
-        limits = Limits({**_NO_OTHER_LIMITS, "max_call_seconds": timeout})
+    def _send(
+        self, request: Request, info: RequestInfo, routes: CallRoutes, timeout: float
+    ) -> ProbeResult:
+        limits = Limits({**_NO_OTHER_LIMITS, "max_call_seconds": timeout}, info)
         url = request.url
-        route = self._routes.for_url(url).for_probes()
+        route = routes.for_url(url).for_probes()
         httpcore, lease = route.httpcore, Lease(self._pool, route, fresh=True)
         call = Call(Attempt(info, lease), limits, _leave_supervisor)
         outgoing = httpcore.Request(

@@ -7,12 +7,14 @@ task, and bear the mark of whatever repeated it.
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import TYPE_CHECKING
 
 from .._core.call import Call
+from .._core.recovery import Tried
+from .._errors import error_class
 from .._runtime.process import reset_after_fork
-from . import resends
 
 if TYPE_CHECKING:
     import httpx
@@ -31,13 +33,12 @@ class Chain:
         self.attempt = 1
         """The number of the newest call's first attempt."""
         self.last: Call | None = None
+        self.tried: list[Tried] = []
+        """Their attempts that failed, which all count towards one allowance."""
         self._identity = identity
         """Of the first request, before any redirect."""
         self._retry_count = retry_count
         self._note(request, sent_before)
-
-    def add(self, call: Call) -> None:
-        self.last = call
 
     def extend(
         self, request: httpx.Request, body: bytes | None, retry_count: int, now: float
@@ -48,9 +49,9 @@ class Chain:
             return False
         step, sent_before = retry_count - self._retry_count, self.times_sent(request)
         is_retry = step == 1 and _identity(request, body) == self._identity
-        if is_retry or (sent_before and resends.is_due(request, last, sent_before - 1)):
+        if is_retry or (sent_before and _httpx_retries_resends(request, last, sent_before - 1)):
             self.attempt = last.number + 1
-        elif step == 0 and last.status_code in _REDIRECTS and self._is_next_hop(request):
+        elif step == 0 and _status(last) in _REDIRECTS and self._is_next_hop(request):
             self.attempt = last.number
         else:
             return False
@@ -73,8 +74,34 @@ class Chain:
         return bool(timeouts) and timeouts is self._timeouts and request is not self._request()
 
 
+def _httpx_retries_resends(request: httpx.Request, last: Call, resends: int) -> bool:
+    """Whether httpx-retries follows `last` with a resend. It has made at most `resends` so far.
+
+    It sends the very same request again, as a program may. But it leaves its policy in the
+    request's extensions, and that says whether it was going to. Where it cannot say, the answer is
+    no, since a wrong yes could refuse a healthy call.
+    """
+    package, policy = sys.modules.get("httpx_retries"), request.extensions.get("retry")
+    if package is None or not isinstance(policy, package.Retry):
+        return False
+    if policy.attempts_made + resends >= policy.total:
+        return False
+    if getattr(policy, "total_timeout", None) is not None:  # Spent by sleeps that we cannot see.
+        return False
+    if not policy.is_retryable_method(request.method):
+        return False
+    if last.head:
+        return bool(policy.is_retryable_status_code(last.head.status))
+    kind = last.verdict and error_class(last.verdict.outcome, "httpx")
+    return bool(kind and policy.is_retryable_exception(kind("")))
+
+
+def _status(call: Call) -> int:
+    return call.head.status if call.head else 0
+
+
 def _is_stale(last: Call, now: float) -> bool:
-    if (last.status_code or 0) >= 400:  # anthropic waits for as long as `Retry-After` says.
+    if _status(last) >= 400:  # anthropic waits for as long as `Retry-After` says.
         return False
     return last.ending is not None and now - last.ending.at_with_sleep > _WINDOW
 

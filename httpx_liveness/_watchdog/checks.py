@@ -1,7 +1,7 @@
 """What the supervisor checks of one attempt. The time is passed in.
 
 Each check acts if its moment has come, and returns the earliest time at which it could next
-matter, whatever the owner does meanwhile. So the owner never has to report a change of phase.
+matter, whatever the reader does meanwhile. So the reader never has to report a change of phase.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class Checks:
     def run(self, now: float, *, slept: bool, only_if_quick: bool) -> float | None:
         """None if judging would not be quick, and this has to be done again where it may wait."""
         attempt = self._attempt
-        if not attempt.catch_up(only_if_quick=only_if_quick):
+        if not attempt.progress.catch_up(only_if_quick=only_if_quick):
             return None
         wire = attempt.wire
         peer_due = self._check_peer(now, wire)
@@ -61,7 +61,7 @@ class Checks:
             if self._confirmation is None or self._confirmation.wire is not wire:
                 self._confirmation = StallConfirmation(wire, now)
             caught_up_at = self._confirmation.caught_up_at(now, wait.limit, self._wake)
-            if not attempt.catch_up(only_if_quick=only_if_quick):
+            if not attempt.progress.catch_up(only_if_quick=only_if_quick):
                 return None
             if verdict := self._verdict(now, lag=now - min(now, caught_up_at)):
                 self._call.enforce(verdict, attempt)
@@ -76,7 +76,7 @@ class Checks:
     def _wait(self, now: float) -> Wait:
         """With `enforce=False`, a limit is of no more interest once it has been reported."""
         reported = self._call.exceeded
-        wait = current_wait(self._attempt, self._call.limits, now, reported)
+        wait = current_wait(self._call, self._attempt, now, reported)
         return wait._replace(limit=inf) if wait.setting in reported else wait
 
     def _verdict(self, now: float, lag: float) -> Verdict | None:

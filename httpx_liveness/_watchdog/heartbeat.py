@@ -25,14 +25,18 @@ class Heartbeat:
         attempt, limits = self._call.attempt, self._call.limits
         has_moved = attempt.last_progress is not self._progress
         if self._due <= now:
-            is_moving = attempt.has_progressed or attempt.phase == "sending"
+            is_moving = attempt.progress.first is not None or attempt.phase == "sending"
             self._beat(now + limits.heartbeat_interval, is_waiting=not (has_moved and is_moving))
             has_moved = False
 
         # A limit that is shorter than the default interval must not come without a word.
-        wait, share = current_wait(attempt, limits, now), limits.share_until_heartbeat
+        wait, share = current_wait(self._call, attempt, now), limits.share_until_heartbeat
         is_needless = wait.setting == "drain_timeout" or (self._said_waiting and not has_moved)
-        left = inf if is_needless or share == 1 else wait.limit * share - wait.so_far
+        left = (
+            inf
+            if is_needless or attempt.verdict or share == 1
+            else wait.limit * share - wait.so_far
+        )
         if left <= 0:
             # If the call goes on, the next beat says so.
             self._beat(min(self._due, now + wait.limit), is_waiting=True)

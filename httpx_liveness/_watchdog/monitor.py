@@ -15,7 +15,7 @@ from .._core.call import Call
 from .._runtime import clock
 from .checks import Checks, check_connect
 from .heartbeat import Heartbeat
-from .waits import shortest_wait
+from .waits import ERROR_BODY_SECONDS, shortest_wait
 
 _SHORTEST_SLEEP = 0.5  # A smaller gap between the two clocks may be a thread's bad luck.
 
@@ -25,13 +25,6 @@ class Total(NamedTuple):
 
     ends_at: float
     seconds: float
-
-
-class _HedgePlan(NamedTuple):
-    """When to start a hedge, and how."""
-
-    delay: float
-    launch: Callable[[], object]
 
 
 class Monitor:
@@ -58,8 +51,8 @@ class Monitor:
         self._heartbeat = Heartbeat(call)
         self._time_asleep = clock.with_sleep() - clock.awake()
         self._slept = False
-        self._hedge_plan: _HedgePlan | None = None
-        self._hedged: Attempt | None = None
+        self.check_hedge: Callable[[float], float] | None = None
+        """While the call may be hedged, this is part of each look. It must not wait."""
 
     # Asking for a look.
 
@@ -77,7 +70,7 @@ class Monitor:
     def attempt_began(self) -> None:
         now, limits = clock.awake(), self.call.limits
         first_limit = min(
-            self._ceiling_left(clock.with_sleep()),
+            self.time_left(clock.with_sleep()),
             limits.connect,
             self._next_wait(),
             limits.heartbeat_interval,
@@ -86,24 +79,18 @@ class Monitor:
         )
         self.look_by(now + first_limit)
 
-    def plan_hedge(self, delay: float, launch: Callable[[], object]) -> None:
-        """`launch` is called once the attempt has been sent for so long. It must not wait."""
-        self._hedge_plan = _HedgePlan(delay, launch)
-        self.look_by(clock.awake() + delay)
-
-    def call_off_hedge(self) -> None:
-        self._hedge_plan = None  # It would keep the owner from being collected.
-
     def headers_arrived(self, attempt: Attempt) -> None:
+        if attempt.head and attempt.head.status >= 400:  # Its body may never have a first chunk.
+            self.look_by(clock.awake() + min(self.call.limits.drain, ERROR_BODY_SECONDS))
         self._expect_last_frame(attempt)
-        if attempt.may_drain and attempt.head and attempt.head.is_error:  # Its body may be empty.
-            self.look_by(clock.awake() + self.call.limits.drain)
 
     def _expect_last_frame(self, attempt: Attempt) -> None:
         """Have the next bytes bring a look within `drain_timeout`."""
-        drain = self.call.limits.drain
-        if drain < inf and attempt.may_drain:
-            attempt.call_at_next_chunk(lambda: self.look_by(clock.awake() + drain))
+        limits, head = self.call.limits, attempt.head
+        if not (head and limits.drains and attempt.info.is_model_call):
+            return
+        if head.status >= 400 or attempt.progress.may_complete:
+            attempt.call_at_next_chunk(lambda: self.look_by(clock.awake() + limits.drain))
 
     def notice_sleep(self, time_asleep: float) -> None:
         if time_asleep - self._time_asleep > _SHORTEST_SLEEP:
@@ -118,35 +105,21 @@ class Monitor:
         self._wanted.clear()
         ceiling_due = now + self.check_ceiling(now_with_sleep)
         connects = (check_connect(self.call, attempt, now) for attempt in self.call.live_attempts)
-        return min(ceiling_due, self._check_hedge(now), *connects)
+        return min((ceiling_due, *connects))
 
     def check_ceiling(self, now_with_sleep: float) -> float:
         """Returns the time that is left."""
         call, total = self.call, self._total
-        if call.ceiling_from + call.limits.ceiling <= now_with_sleep:
+        if call.deadline <= now_with_sleep:
             call.enforce(verdicts.deadline_exceeded(call.info.host, call.limits.ceiling))
         if total and total.ends_at <= now_with_sleep:
             call.enforce(verdicts.total_exceeded(call.info.host, total.seconds))
-        return self._ceiling_left(now_with_sleep)
+        return self.time_left(now_with_sleep)
 
-    def _check_hedge(self, now: float) -> float:
-        """While a hedge is planned, the owner judges each chunk, and calls it off at the first
-        output."""
-        plan, attempt = self._hedge_plan, self.call.attempt
-        if plan is None or attempt is self._hedged:
-            return inf
-        due = (attempt.moved[0] if attempt.is_sent else now) + plan.delay
-        if due > now:
-            return due
-        self._hedged = attempt
-        plan.launch()
-        return inf
-
-    def _ceiling_left(self, now_with_sleep: float) -> float:
+    def time_left(self, now_with_sleep: float) -> float:
+        """Until the ceiling, or the end of a scope's budget. For any thread."""
         call, total = self.call, self._total
-        end = (
-            inf if "max_call_seconds" in call.exceeded else call.ceiling_from + call.limits.ceiling
-        )
+        end = inf if "max_call_seconds" in call.exceeded else call.deadline
         if total and "total_seconds" not in call.exceeded:
             end = min(end, total.ends_at)
         return end - now_with_sleep
@@ -166,12 +139,14 @@ class Monitor:
                 return None
             due = min(due, checked)
         self._slept = False
+        if check_hedge := self.check_hedge:
+            due = min(due, check_hedge(now))
         return min(due, now + self._next_wait(), self._heartbeat.check(now))
 
     def _next_wait(self) -> float:
         """Progress, or the next phase, can begin a wait that needs a look so soon."""
         call, limits = self.call, self.call.limits
-        wait = shortest_wait(call.attempt, limits)
-        if call.hedge and not call.hedge.verdict:
-            wait = min(wait, shortest_wait(call.hedge, limits))
+        wait = shortest_wait(call.attempts[-1], limits)
+        if call.attempt is not call.attempts[-1]:
+            wait = min(wait, shortest_wait(call.attempt, limits))
         return wait * limits.share_until_heartbeat

@@ -26,9 +26,9 @@ from .monitor import Monitor
 
 _SCAN_INTERVAL = 1.0
 _LINGER = 1.0
-_WHILE_ASIDE = 0.05
+_WHILE_WITH_HELPER = 0.05
 
-_Subject = TypeVar("_Subject")
+_Item = TypeVar("_Item")
 
 
 class _Owner(weakref.ref[object]):
@@ -66,7 +66,7 @@ class Supervisor:
         inherited, self._listings = self._listings, {}
         self._inbox.forget()
         self._soon: list[tuple[float, int, Monitor]] = []
-        self._aside: set[Monitor] = set()
+        self._with_helper: set[Monitor] = set()
         self._next_scan = -inf
         self._last_end = -inf
         for listing in inherited.values():
@@ -98,7 +98,7 @@ class Supervisor:
         return [listing.monitor.call for listing in listings if group in listing.groups]
 
     def statuses(self, group: object) -> list[CallStatus]:
-        statuses = (call.fresh_status() for call in self.calls(group))
+        statuses = (call.status(fresh=True) for call in self.calls(group))
         return [status for status in statuses if status.active]
 
     def abort_all(self, group: object, reason: str | None) -> int:
@@ -139,14 +139,14 @@ class Supervisor:
         if isinstance(item, Monitor):
             heapq.heappush(self._soon, (item.due, next(self._order), item))
         elif item is not None:
-            _guarded(_give_up, item.call if isinstance(item, _Owner) else item)
+            _guarded(_close, item.call if isinstance(item, _Owner) else item)
 
     def _scan(self, now: float) -> None:
         self._next_scan, self._soon = now + _SCAN_INTERVAL, []
         time_asleep = clock.with_sleep() - clock.awake()
         for monitor, _, owner, loop in self._listings.copy().values():
             if monitor.call.verdict or owner() is None or (loop and loop.is_closed):
-                _guarded(_give_up, monitor.call)
+                _guarded(_close, monitor.call)
                 continue
             monitor.notice_sleep(time_asleep)
             if monitor.due < self._next_scan:
@@ -164,38 +164,37 @@ class Supervisor:
 
     def _examine(self, monitor: Monitor, now: float) -> float:
         """A tail that takes user code or a while to judge goes to a helper."""
-        if monitor in self._aside:
-            return now + _WHILE_ASIDE
+        if monitor in self._with_helper:
+            return now + _WHILE_WITH_HELPER
         if (due := monitor.examine(now, only_if_quick=True)) is not None:
             return due
-        self._aside.add(monitor)
-        if start_thread("judge", partial(self._examine_aside, monitor)):
+        self._with_helper.add(monitor)
+        if start_thread("judge", partial(self._examine_on_helper, monitor)):
             return inf
-        self._aside.discard(monitor)
-        return now + _WHILE_ASIDE
+        self._with_helper.discard(monitor)
+        return now + _WHILE_WITH_HELPER
 
-    def _examine_aside(self, monitor: Monitor) -> None:
+    def _examine_on_helper(self, monitor: Monitor) -> None:
         due = None
         try:
             due = monitor.examine(clock.awake())
         finally:
-            self._aside.discard(monitor)
+            self._with_helper.discard(monitor)
             monitor.look_by(clock.awake() + _SCAN_INTERVAL if due is None else due)
 
 
-def _give_up(call: Call) -> None:
-    if call.verdict:
-        call.finish(call.verdict)
-    elif call.catch_up(only_if_quick=True):
-        call.give_up()
+def _close(call: Call) -> None:
+    """For a call that nobody can read any more, or whose end an interrupt has cut short."""
+    if call.verdict or call.attempt.progress.catch_up(only_if_quick=True):
+        call.close()
     else:
-        start_thread("judge", call.give_up)
+        start_thread("judge", call.close)
 
 
-def _guarded(step: Callable[[_Subject], None], subject: _Subject) -> None:
+def _guarded(step: Callable[[_Item], None], item: _Item) -> None:
     """One call's trouble must not cost the others their deadlines."""
     try:
-        step(subject)
+        step(item)
     except Exception as error:
         log_error("could not check a call", error)
 

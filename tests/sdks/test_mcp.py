@@ -43,7 +43,7 @@ def test_a_hung_call_ends_and_find_error_says_why(mode, url, recipe):
 
 
 def test_a_notification_stream_stays_open(mode, url, recipe, monkeypatch):
-    monkeypatch.setattr("httpx_liveness._transport.admission.is_local", lambda host: False)
+    monkeypatch.setattr("httpx_liveness._transport.exchange.is_local", lambda host: False)
     names, heard = recipe("mcp", url, probe_interval=0), asyncio.Event()
     [transport] = names["transports"]
 

@@ -1,6 +1,7 @@
 """The call's core without sockets, threads or real time."""
 
-from httpx_liveness._core.attempt import Attempt, Head
+from httpx_liveness._core.attempt import Attempt
+from httpx_liveness._core.head import Head
 from httpx_liveness._core.call import Call
 from httpx_liveness._core.limits import Limits
 from httpx_liveness._progress.bodies import SSE
@@ -10,14 +11,19 @@ from httpx_liveness._request.info import RequestInfo
 from httpx_liveness._runtime import clock
 
 
-def make_attempt(origin="https://a.example", model="m", probes=None):
-    subject = RequestInfo("POST", origin, origin[8:], "/v1/chat/completions", model)
-    return Attempt(subject, FakeWire(), probes)
+def make_info(origin="https://a.example", model="m", **facts):
+    facts = {"dialect": CHAT, "is_model_call": True, "wants_stream": True, **facts}
+    return RequestInfo("POST", origin, origin[8:], "/v1/chat/completions", model, **facts)
 
 
-def make_call(listener=lambda *event: None, attempt=None, previous=None, **settings):
-    call = Call(attempt or make_attempt(), Limits(settings), listener, previous=previous)
-    call.start()
+def make_attempt(origin="https://a.example", model="m", probes=None, is_hedge=False):
+    return Attempt(make_info(origin, model), FakeWire(), probes, is_hedge=is_hedge)
+
+
+def make_call(listener=lambda *event: None, attempt=None, previous=None, holds=False, **settings):
+    attempt = attempt or make_attempt()
+    call = Call(attempt, Limits(settings, attempt.info), listener, previous=previous)
+    call.start(holds=holds)
     return call
 
 
