@@ -8,7 +8,7 @@ import shutil
 import sys
 from typing import NamedTuple
 
-_PYTHON = re.compile(r"(python|pypy)[\d.]*[tdw]?(\.exe)?", re.IGNORECASE)
+_PYTHON = r"(python|pypy)[\d.]*[tdw]?(\.exe)?"
 _SCRIPTS = (".py", ".pyw", ".pyc", ".pyz", ".zip")
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
 
@@ -47,7 +47,7 @@ def plan(program: list[str], mode: str | None) -> Launch:
 
 
 def _is_python(path: str) -> bool:
-    return _PYTHON.fullmatch(os.path.basename(path)) is not None
+    return re.fullmatch(_PYTHON, os.path.basename(path).lower()) is not None
 
 
 def _head(path: str) -> bytes:

@@ -19,6 +19,7 @@ from .._runtime import green
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock, sleep, start_thread
 from .._status import Event
+from .stderr import write_last_line
 from .tally import Chains, Tally
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class _ExitLine:
         self._tally, self._chains = Tally(), Chains()
         self._in_flight: set[str] = set()
         self._flush: Flush | None = None
+        """Set by the process's first model call."""
         self._is_written = False
         if self._sigterm_pipe:  # The thread that reads it has stayed with the parent.
             faulthandler.unregister(signal.SIGTERM)
@@ -72,24 +74,20 @@ class _ExitLine:
             else:
                 self._in_flight.add(event.call.call_id)
 
-    def write(self, *, even_without_calls: bool = False) -> None:
-        """At most once. It never raises, and a `sys.stderr` that was redirected gets nothing."""
-        if not _IS_WANTED or sys.__stderr__ is None or not (self._flush or even_without_calls):
-            return
-        # A Ctrl-C here would only print a traceback over the program's last words.
-        with contextlib.suppress(Exception, KeyboardInterrupt):
-            for pause in self._flush() if self._flush else ():
+    def write(self) -> bool:
+        """At most once. False if the process has made no model call, and so has no line."""
+        if self._flush is None:
+            return False
+        # A Ctrl-C here would only print a traceback after the program's own output.
+        with contextlib.suppress(KeyboardInterrupt):
+            for pause in self._flush():
                 sleep(pause)
             with self._lock:
                 if not self._is_written:
                     self._is_written = True
-                    _write_to_stderr(f"httpx-liveness: {self._text()}\n")
-
-    def _text(self) -> str:
-        if not (self._tally.calls or self._in_flight):
-            return "no model calls were seen in this process"
-        unfinished = f"; {len(self._in_flight):,} still in flight" if self._in_flight else ""
-        return self._tally.describe("model call") + unfinished
+                    rest = f"; {len(self._in_flight):,} still in flight" if self._in_flight else ""
+                    write_last_line(self._tally.describe("model call") + rest)
+        return True
 
     def _watch_for_a_workers_end(self) -> None:
         """A child of `multiprocessing` may leave without running `atexit`."""
@@ -122,13 +120,6 @@ class _ExitLine:
 
         if start_thread("sigterm", wait):
             faulthandler.register(signal.SIGTERM, writer, all_threads=False)
-
-
-def _write_to_stderr(text: str) -> None:
-    """In one write, so that the lines of several processes do not mix."""
-    if sys.platform != "win32":  # A program may have chosen to die of a closed pipe.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-    os.write(2, text.encode())
 
 
 _line = _ExitLine()

@@ -71,6 +71,13 @@ def test_off_a_terminal_it_needs_a_rescue(flags, variable, expected, start, tmp_
     assert lines(start(*RUN, *flags, "-c", program).stderr) == expected
 
 
+def test_saying_that_there_were_no_calls_loads_next_to_nothing(start):
+    stderr = start("-X", "importtime", *RUN, *RESCUE, "-c", "import os; os.write(2, b'$')").stderr
+    *imports, line = stderr.partition("$")[2].splitlines()
+    assert line.endswith(NO_CALLS)
+    assert all("httpx_liveness._reporting" in module for module in imports) and len(imports) <= 2
+
+
 @posix_only
 def test_a_terminal_gets_it(provide, stack):
     screen, terminal = os.openpty()

@@ -34,11 +34,12 @@ def _restore_hidden_variables() -> None:
 
 
 def _write_the_line() -> None:
-    """A process that never loaded the guard has nothing to say, unless it is the first."""
-    if _is_the_first_process() or "httpx_liveness._reporting.exit_line" in sys.modules:
-        from httpx_liveness._reporting import exit_line
+    """A process that made no model call has nothing to say, unless it is the first."""
+    exit_line = sys.modules.get("httpx_liveness._reporting.exit_line")
+    if not (exit_line and exit_line.write()) and _is_the_first_process():
+        from httpx_liveness._reporting.stderr import write_last_line
 
-        exit_line.write(even_without_calls=_is_the_first_process())
+        write_last_line("no model calls were seen in this process")
 
 
 def _install(module: object) -> None:
