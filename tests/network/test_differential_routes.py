@@ -118,11 +118,19 @@ def test_the_certificate_variable(
 ):
     url = serve(says("ok"), tls=authority.server()).url
     monkeypatch.setenv("SSL_CERT_FILE", str(authority.write(tmp_path)[0]))
-    ours = connect(verify=True, client={"trust_env": trust_env})
-    for client in (client_of(trust_env=trust_env), ours):
-        refusal = pytest.raises(client.lib.ConnectError)
-        with contextlib.nullcontext() if trust_env else refusal:
-            assert client.fetch(url).headers["via"] == "ok"
+
+    def is_trusted(client):
+        with contextlib.suppress(client.lib.ConnectError):
+            return client.fetch(url).headers["via"] == "ok"
+        return False
+
+    stock, ours = (
+        client_of(trust_env=trust_env),
+        connect(verify=True, client={"trust_env": trust_env}),
+    )
+    assert is_trusted(ours) == is_trusted(stock)
+    if stock.lib.__name__ == "httpx":  # An older httpx2 leaves it to OpenSSL, which always looks.
+        assert is_trusted(stock) == trust_env
 
 
 def test_a_transport_is_not_taken_for_verify(kind, library):

@@ -183,8 +183,9 @@ def test_spare_connections_that_the_server_has_left(goodbye, failures, connect, 
                 is_idle.wait(10)
                 state.close_connection()
                 sock.sendall(state.data_to_send())
+                sock.close()
             has_left.release()
-            while b"second" not in (data := sock.recv(65536)) and data:
+            while sock.fileno() >= 0 and b"second" not in (data := sock.recv(65536)) and data:
                 pass
 
     listener.settimeout(20)
