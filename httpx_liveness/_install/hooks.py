@@ -7,21 +7,24 @@ transports may already exist.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._network import stock
 from .._policy import ambient
 from .._policy.ambient import Arguments
-from .._transport.base import TransportBase
 from . import unguarded
 from .patch import Method, Patch
 from .selection import is_selected
-from .shadow_transport import ShadowTransport, ShadowTransports, shadow_class
 
 if TYPE_CHECKING:
     import httpx
+
+    from .shadow_transport import ShadowTransport
+
+    ShadowClass = Callable[[], type[ShadowTransport]]
 
 GUARD_ARGUMENTS = "_httpx_liveness"
 """The attribute in which a client that was given to `guard` has the arguments."""
@@ -52,7 +55,7 @@ class Hooks:
     # Transports.
 
     def _guard(self, send: Method) -> Method:
-        kind = shadow_class(self._stock_classes[0], "handle_request", send)
+        kind = _on_first_use(self._stock_classes[0], "handle_request", send)
 
         def handle_request(transport: object, request: httpx.Request) -> object:
             shadow = self._shadow(kind, transport, request)
@@ -61,7 +64,7 @@ class Hooks:
         return handle_request
 
     def _guard_async(self, send: Method) -> Method:
-        kind = shadow_class(self._stock_classes[1], "handle_async_request", send)
+        kind = _on_first_use(self._stock_classes[1], "handle_async_request", send)
 
         async def handle_async_request(transport: object, request: httpx.Request) -> object:
             shadow = self._shadow(kind, transport, request)
@@ -71,13 +74,11 @@ class Hooks:
 
         return handle_async_request
 
-    def _shadow(
-        self, kind: type[ShadowTransport], transport: object, request: httpx.Request
-    ) -> Any:
+    def _shadow(self, kind: ShadowClass, transport: object, request: httpx.Request) -> Any:
         """None if the request is to go its usual way."""
         unguarded.note_arrival()
         in_force = ambient.in_force()
-        if isinstance(transport, TransportBase) or not self._covers(request, in_force):
+        if _is_ours(transport) or not self._covers(request, in_force):
             return None
         pool = stock.pool_of(transport)
         try:
@@ -85,7 +86,7 @@ class Hooks:
             if part := "a transport with no pool" if pool is None else stock.custom_part(transport):
                 unguarded.warn(request.url.host, part, "Guarding it would bypass that.")
                 return None
-            return stock.kept_on(pool, ShadowTransports).under(in_force, kind, pool)
+            return kind().of(pool, in_force)
         except stock.Unsupported as error:
             unguarded.warn_of_unsupported(self._name, error)
             return None
@@ -120,10 +121,26 @@ class Hooks:
         self, client: object, request: httpx.Request
     ) -> contextlib.AbstractContextManager[None]:
         transport = stock.transport_for(client, request.url)
-        is_known = type(transport) in self._stock_classes or isinstance(transport, TransportBase)
+        is_known = type(transport) in self._stock_classes or _is_ours(transport)
         if is_known or not self._covers(request, ambient.in_force()):
             return _UNWATCHED
         return unguarded.watch(request.url.host, transport)
+
+
+def _on_first_use(stock_class: type, method_name: str, send: Method) -> ShadowClass:
+    """A program that makes no model call should not pay for importing the transports."""
+
+    @functools.cache
+    def make() -> type[ShadowTransport]:
+        from .shadow_transport import shadow_class
+
+        return shadow_class(stock_class, method_name, send)
+
+    return make
+
+
+def _is_ours(transport: object) -> bool:
+    return isinstance(stock.pool_of(transport), stock.StandIn)
 
 
 @contextlib.contextmanager

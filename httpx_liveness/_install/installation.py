@@ -13,7 +13,7 @@ from .._hooks import OnEvent, event_hooks
 from .._network import stock
 from .._network.keepalive import TCPKeepalive
 from .._policy import ambient
-from .._policy.ambient import Arguments
+from .._policy.ambient import Arguments, check_arguments
 from .._policy.precedence import Tables
 from .._progress.readings import IsProgress
 from .._reporting.ledger import chosen_ledger
@@ -21,7 +21,6 @@ from .._reporting.reporter import flush
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock, sleep
 from .._settings import Settings, from_environment
-from .._transport.base import check_arguments
 from .._typing import Unpack
 from . import unguarded
 from .hooks import GUARD_ARGUMENTS, Hooks

@@ -11,7 +11,7 @@ from typing import Any
 from .._network import stock
 from .._policy.ambient import Arguments
 from .._policy.breaker import Breaker
-from .._reporting.reporter import Reporter
+from .._reporting import reporter
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock
 from .._transport.async_ import AsyncTransport
@@ -51,14 +51,19 @@ class ShadowTransport(TransportBase[Any, Any]):
         self._state = dataclasses.replace(
             self._state,
             pool=connections,
-            reporter=Reporter((), None),
+            reporter=reporter.Reporter((), None),
             breaker=_breakers.setdefault(in_force[0], self._state.breaker),
         )
         stock.replace_pool(self, connections)
 
+    @classmethod
+    def of(cls, pool: object, in_force: tuple[Arguments, ...]) -> ShadowTransport:
+        """The shadow of the stock transport that has `pool`, which is made if there is none."""
+        return stock.kept_on(pool, ShadowTransports).under(in_force, cls, pool)
+
     def _flush(self) -> Iterator[float]:
         """Many programs close a client after each call, and a stock one waits for nothing."""
-        return iter(())
+        return super()._flush() if reporter.has_flushed_at_exit else iter(())
 
 
 def shadow_class(stock_class: type, method_name: str, send: Method) -> type[ShadowTransport]:

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._hooks import EventHook
+from .._hooks import EventHook, check_hook
+from .._network.keepalive import TCPKeepalive
 from .._settings import Layer
 
 if TYPE_CHECKING:
@@ -28,6 +29,15 @@ class Arguments:
     ledger: str | None
     for_transport: Mapping[str, Any]
     """The others that were given. Only the transport that guards a stock one takes them."""
+
+
+def check_arguments(tcp_keepalive: object, **hooks: object) -> None:
+    """Those of `Arguments.for_transport`, which a transport takes too."""
+    for name, hook in hooks.items():
+        if hook is not None:
+            check_hook(name, hook)
+    if not isinstance(tcp_keepalive, TCPKeepalive | bool | None):
+        raise TypeError("tcp_keepalive must be a TCPKeepalive, or False")
 
 
 installed: Arguments | None = None

@@ -18,9 +18,8 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from types import FrameType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from .._core.call import Call
 from .._hooks import EventHook
 from .._policy import ambient
 from .._policy.ambient import Arguments
@@ -31,7 +30,13 @@ from . import exit_line, ledger, log
 from .dispatcher import Dispatcher
 from .ledger import Ledger
 
+if TYPE_CHECKING:
+    from .._core.call import Call
+
 _FLUSH_SECONDS = 2.0
+
+has_flushed_at_exit = False
+"""From then on, as in an `atexit` handler that runs after ours, only a close delivers events."""
 
 
 class _Listeners(NamedTuple):
@@ -166,7 +171,8 @@ def flush() -> Iterator[float]:
 @atexit.register
 def _flush_at_exit() -> None:
     """It waits for a listener that is slow, but not for one that is stuck."""
-    began = clock.awake()
+    global has_flushed_at_exit
+    has_flushed_at_exit, began = True, clock.awake()
 
     def deadline() -> float:
         return max(began, _records.moved_at, _hooks.moved_at) + _FLUSH_SECONDS

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Generic, cast
 
-from .._hooks import OnEvent, check_hook, event_hooks
+from .._hooks import OnEvent, event_hooks
 from .._network import stock
 from .._network.keepalive import SocketOption, SocketOptions, TCPKeepalive
 from .._network.pool import Pool
 from .._network.routes import Routes
 from .._network.stock import Route
+from .._policy.ambient import check_arguments
 from .._policy.breaker import Breaker
 from .._policy.precedence import Precedence
 from .._progress.readings import IsProgress
@@ -33,15 +34,6 @@ if TYPE_CHECKING:
     from .prober import MakeProbe
 
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
-def check_arguments(tcp_keepalive: object, **hooks: object) -> None:
-    """`install` needs this too, before there is any transport."""
-    for name, hook in hooks.items():
-        if hook is not None:
-            check_hook(name, hook)
-    if not isinstance(tcp_keepalive, TCPKeepalive | bool | None):
-        raise TypeError("tcp_keepalive must be a TCPKeepalive, or False")
 
 
 class TransportBase(Generic[RequestT, ResponseT]):

@@ -1,6 +1,7 @@
 """A close that the program did not ask of us never waits for a listener, and loses no event."""
 
 import gc
+import sys
 import threading
 import weakref
 
@@ -80,3 +81,16 @@ for _ in range(10):
 """
     output = python("-c", program, provide("healthy", interval=0).url + CHAT).stdout
     assert output.count("call_finished") == 10
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="no thread can start so late")
+def test_a_call_in_an_exit_handler_that_runs_after_ours_is_heard(provide):
+    program = """
+import atexit, sys, time, httpx
+atexit.register(httpx.post, sys.argv[1], verify=False)
+import httpx_liveness
+httpx_liveness.install(on_event=lambda event: (time.sleep(0.1), print(event.type)))
+httpx.post(sys.argv[1], verify=False)
+"""
+    output = python("-c", program, provide("healthy", interval=0).url + CHAT).stdout
+    assert output.count("call_finished") == 2

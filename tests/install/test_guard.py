@@ -194,3 +194,18 @@ client.post(sys.argv[1], json={"model": "m", "stream": True})
     process = python("-m", "httpx_liveness", "run", *flags, "-c", program, url, check=False)
     assert "StreamStalled" in process.stderr
     assert json.loads(flags[-1].read_text().splitlines()[-1])["call"]["state"] == "stalled"
+
+
+def test_the_transports_are_not_loaded_before_a_model_call(provide):
+    program = """
+import sys, httpx, httpx_liveness
+httpx_liveness.install()
+client = httpx_liveness.guard(httpx.Client(verify=False))
+for path in sys.argv[2:]:
+    client.post(sys.argv[1] + path)
+    print("httpx_liveness._core.call" in sys.modules)
+"""
+    assert python("-c", program, provide("healthy").url, "/", CHAT).stdout.split() == [
+        "False",
+        "True",
+    ]
