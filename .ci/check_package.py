@@ -34,6 +34,24 @@ from httpx_liveness.otel import MetricsHook
 
 httpx2.AsyncClient(transport=AsyncLivenessTransport(on_event=MetricsHook()))
 """
+# A program that knows nothing of the package. Its provider cuts the first answer halfway.
+UNAWARE = """
+import sys, httpx
+reply = httpx.post(sys.argv[1] + "/v1/chat/completions", json={"model": "m", "stream": True})
+print(reply.text)
+"""
+RESCUE = """
+import subprocess, sys
+from httpx_liveness.testing import FaultyProvider
+
+def ask(*command):
+    with FaultyProvider(["truncated", "healthy"]) as provider:
+        output = subprocess.check_output([*command, "unaware.py", provider.url], text=True)
+    return len(provider.requests), output.count('"assistant"'), output.count("[DONE]")
+
+assert (seen := ask(sys.executable)) == (1, 1, 0), seen
+assert (seen := ask(sys.argv[1], "run", "--rescue-until", "end")) == (2, 1, 1), seen
+"""
 
 
 def check(folder, source, extras):
@@ -48,6 +66,8 @@ def check(folder, source, extras):
     assert b"StreamStalled" in run(python, "-m", "httpx_liveness", "demo")
     guarded = "import httpx; print(httpx.HTTPTransport.handle_request.__wrapped__)"
     run(folder / "venv/bin/httpx-liveness", "run", "-c", guarded)
+    (folder / "unaware.py").write_text(UNAWARE)
+    run(python, "-c", RESCUE, folder / "venv/bin/httpx-liveness")
     run(python, "-c", WITH_EXTRAS if extras else WITHOUT_EXTRAS)
     assert list(folder.glob("venv/lib/*/site-packages/httpx_liveness/py.typed"))
     if source.endswith(".whl"):  # The other sources give the same files, and mypy is slow.

@@ -25,6 +25,7 @@ PROOFS = (
     "steady streams finished",
     "hedges won",
     "connections kept",
+    "calls rescued",
 )
 """A run without one of these has not tested what it is meant to."""
 FACTS = (
@@ -33,6 +34,11 @@ FACTS = (
     *PROOFS,
     "hedges lost",
     "hedged calls interrupted",
+    "errors behind a 200",
+    "holds interrupted",
+    "back-offs interrupted",
+    "forks during a hold",
+    "forks during a back-off",
 )
 
 
@@ -56,8 +62,8 @@ def listen(soak):
 
 def census():
     """Descriptors are counted before a collection, so that no finalizer can hide a leak."""
-    max_block_seconds = time.monotonic() + 3 * GRACE
-    while threading.active_count() > 1 and time.monotonic() < max_block_seconds:
+    give_up_at = time.monotonic() + 3 * GRACE
+    while threading.active_count() > 1 and time.monotonic() < give_up_at:
         time.sleep(0.1)
     descriptors = len(os.listdir("/dev/fd"))
     gc.collect()

@@ -10,12 +10,14 @@ import sys
 import time
 
 from ..server import SSE, chunk, requests, serve, sized
-from .script import GRACE, PING, STEADY_LIMIT, answer, frame, tag
+from . import script
+from .script import GRACE, PING, STEADY_LIMIT, answer, error_frame, frame, tag
 
 TICK = 0.005
 FOR_EVER = 30.0
-PATIENCE = 2 * GRACE
+CUT_WITHIN = 2 * GRACE
 """How long a connection that should be cut may stay open."""
+BUSY = SSE.replace(b"200 OK", b"503 Busy")
 
 
 async def until(condition, seconds):
@@ -31,7 +33,7 @@ class Reply:
     """The response to one attempt. Once the client has hung up, its steps do nothing."""
 
     def __init__(self, work, name, reader, writer):
-        self.name, self.frames = name, answer(work, name)
+        self.work, self.name, self.frames = work, name, answer(work, name)
         self.has_head = self.has_ended = False
         self.is_over = asyncio.Event()
         self._reader, self._writer = reader, writer
@@ -81,7 +83,7 @@ class Provider:
         previous = ""
         async for work, number in requests(reader):
             if work == "report":
-                await until(lambda: not self.at_work, 2 * PATIENCE)
+                await until(lambda: not self.at_work, 2 * CUT_WITHIN)
                 report = json.dumps({"counts": self.counts, "late": self.late}).encode()
                 writer.write(sized(b"application/json", len(report)) + report)
                 continue
@@ -89,15 +91,24 @@ class Provider:
             self.counts["connections kept after late content"] += previous == "done-content"
             reply = Reply(work, tag(number, self.attempts[number]), reader, writer)
             self.attempts[number] += 1
+            self._count_request(work, number)
             self.at_work += 1
             try:
                 family, _, manner = work.partition("-")
-                await getattr(self, family)(reply, number, manner)
+                play = self.faulty if family in script.FAULTY else getattr(self, family)
+                await play(reply, number, manner)
             finally:
                 self.at_work -= 1
             if not reply.has_ended:
                 return
             previous = work
+
+    def _count_request(self, work, number):
+        sent, allowance = self.attempts[number], script.allowance(work, number)
+        if work.startswith("stateful") and sent > 1:
+            self.counts["unrepeatable requests sent twice"] += 1
+        if allowance and sent > allowance:
+            self.counts["requests past the allowance"] += 1
 
     async def echo(self, reply, number, manner):
         if manner == "eof":
@@ -190,22 +201,52 @@ class Provider:
                 self._fail(loser, rng)
         winner.go_on(2)
         # The answer goes no further until one is cut, so a cut at the call's end is too late.
-        if losers and not await until(lambda: any(one.is_gone() for one in rivals), PATIENCE):
+        if losers and not await until(lambda: any(one.is_gone() for one in rivals), CUT_WITHIN):
             self.counts["losers left running"] += 1
         for rival in rivals if manner == "level" else [winner]:
             rival.go_on(end=True)
 
     def _fail(self, reply, rng):
-        error = b'data: {"error": {"message": "%b"}}\n\n' % reply.name.encode()
         if (way := rng.choice(("reset", "status", "frame"))) == "reset":
             reply.reset()
         else:
-            reply.begin(SSE.replace(b"200 OK", b"503 Busy") if way == "status" else SSE)
-            reply.send(error)
+            reply.begin(BUSY if way == "status" else SSE)
+            reply.send(error_frame(reply.name))
 
     async def _expect_cut(self, replies):
-        is_cut = await until(lambda: all(reply.is_gone() for reply in replies), PATIENCE)
+        is_cut = await until(lambda: all(reply.is_gone() for reply in replies), CUT_WITHIN)
         self.counts["losers left running"] += not is_cut
+
+    async def faulty(self, reply, number, manner):
+        if not script.failure(reply.work, reply.name):
+            await self.echo(reply, number, "")
+            return
+        reply.begin(BUSY if manner == "busy" else SSE)
+        reply.send(*script.failed_answer(reply.work, number, reply.name))
+        # A silence is for a hedge to end. In a full pool none comes, so it ends in a reset.
+        await until(reply.is_gone, 0.2 if manner == "silence" else TICK)
+        if manner in ("reset", "silence"):
+            reply.reset()
+        else:
+            reply.send(end=True)
+
+    async def hold(self, reply, number, manner):
+        """Part of an answer, which the client holds back until the rest has come."""
+        reply.go_on(2)
+        if manner == "long":
+            await self._expect_cut([reply])
+        else:
+            await until(reply.is_gone, 0.5)
+            reply.go_on(end=True)
+
+    async def backoff(self, reply, number, manner):
+        """The long wait outlasts the grace, so an abort that does not end it is counted."""
+        if self.attempts[number] > 1:
+            reply.go_on(end=True)
+            return
+        seconds = 1 if manner == "brief" else 2 * GRACE
+        reply.begin(BUSY[:-2] + b"Retry-After: %d\r\n\r\n" % seconds)
+        reply.send(error_frame(reply.name), end=True)
 
     async def done(self, reply, number, manner):
         """What follows `[DONE]`, at which the client closes the response."""
@@ -217,9 +258,9 @@ class Provider:
             reply.reset()
         elif manner == "never":
             if number % 2:
-                is_cut = await self._repeat(reply, PING, PATIENCE)
+                is_cut = await self._repeat(reply, PING, CUT_WITHIN)
             else:
-                is_cut = await until(reply.is_gone, PATIENCE)
+                is_cut = await until(reply.is_gone, CUT_WITHIN)
             self.counts["kept connections left open"] += not is_cut
         else:
             late = {"content": [frame(reply.name, {"content": " late"})], "pings": [PING] * 2}

@@ -1,16 +1,26 @@
 """One call of the soak: what to send, and whether what came of it was right."""
 
-import re
+import json
 import time
 
 import httpx
 import httpx2
 
 import httpx_liveness
-from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, find_error
+from httpx_liveness import (
+    CallAborted,
+    CallDeadlineExceeded,
+    StreamStalled,
+    StreamTruncated,
+    find_error,
+)
 
-from .script import DONE, GRACE, LIMIT, PING, STEADY_LIMIT, answer
+from . import script
+from .script import DONE, GRACE, LIMIT, PING, STEADY_LIMIT, TAG, answer, error_frame
 
+# How an attempt fails: a reset, a clean end halfway, silence and then a reset, a 503, and behind a
+# 200 an error frame or a finish that means an error.
+MANNERS = ("reset", "half", "silence", "busy", "error", "finish")
 # What the provider does, what we do to the call, and how often.
 # To "leave" is to close the transport straight after.
 SCENARIOS = {
@@ -52,6 +62,17 @@ SCENARIOS = {
     ("done-late", "cancel"): 2,
     ("done-late", "leave"): 1,
     ("done-never", "leave"): 1,
+    **{(f"plain-{manner}", None): 3 for manner in ("half", "error", "finish")},
+    **{(f"rescue-{manner}", None): 2 for manner in MANNERS},
+    **{(f"spent-{manner}", None): 1 for manner in MANNERS},
+    **{(f"stateful-{manner}", None): 1 for manner in MANNERS},
+    **{
+        (work, action): 1
+        for work in ("rescue-half", "rescue-silence", "hold-long", "backoff-long")
+        for action in ("abort", "cancel")
+    },
+    ("rescue-half", "close"): 1,
+    ("hold-long", "ceiling"): 1,
 }
 SETTINGS = {
     "stall": {"stall_timeout": LIMIT},
@@ -59,6 +80,8 @@ SETTINGS = {
     "ceiling": {"max_call_seconds": LIMIT},
     "steady": {"stall_timeout": STEADY_LIMIT, "first_progress_timeout": 60},
     "race": {"hedge_after": 0.005, "hedge_budget": 1},
+    "hold": {"rescue_until": "end"},
+    "backoff": {"rescue_until": "end"},
 }
 ERRORS = {
     "stall": StreamStalled,
@@ -66,8 +89,32 @@ ERRORS = {
     "abort": CallAborted,
     "close": CallAborted,
 }
-REQUEST = b'{"model": "a-model", "stream": true}'
-TAG = re.compile(rb"call (\d+) attempt (\d+)\.")
+OUTCOMES = {
+    "echo": "completed",
+    "plain-half": "truncated",
+    "plain-error": "provider_error",
+    "plain-finish": "provider_error",
+    **{f"rescue-{manner}": "completed" for manner in MANNERS},
+}
+"""What `call_finished` must say of a call that nobody interferes with."""
+LONGEST_DELAYS = {"race": 0.3, "rescue": 0.3, "hold": 1.5, "backoff": 1.5}
+"""How long after a call's start we may interfere with it, for the calls that take a while."""
+REQUEST = {"model": "a-model", "stream": True}
+STATE = ({"background": True}, {"conversation": "c"}, {"tools": [{"type": "of_a_new_kind"}]})
+MAYBE_MODEL_CALLS = ("echo", "silent", "pings", "reset", "steady")
+TRANSPORT_ERRORS = (httpx.TransportError, httpx2.TransportError)
+
+
+def rescue_settings(work, number, rng):
+    """With no outage to wait out, each failure counts against the allowance."""
+    is_hedged = work.endswith("silence") or rng.random() < 0.3
+    return {
+        "rescue_until": script.release_point(number),
+        "max_attempts": script.allowance(work, number) or 1000,
+        "outage_seconds": 0,
+        "hedge_after": 0.02 if is_hedged else 0,
+        "hedge_budget": 1,
+    }
 
 
 class Trial:
@@ -77,10 +124,17 @@ class Trial:
         """`clock` leaves out the time for which this process was kept waiting."""
         self.number, self.work, self.action = number, work, action
         self.family = work.partition("-")[0]
-        is_model_call = self.family in ("race", "done") or (work != "drip" and rng.random() < 0.5)
+        is_model_call = rng.random() < 0.5 if self.family in MAYBE_MODEL_CALLS else work != "drip"
         self.path = f"/{work}/{number}" + "/v1/chat/completions" * is_model_call
-        self.delay = rng.random() ** 2 * (0.3 if self.family == "race" else 0.03)
-        settings = {"max_call_seconds": 60} | SETTINGS.get(self.family, {})
+        state = rng.choice(STATE) if self.family == "stateful" else {}
+        self.request = json.dumps(REQUEST | state).encode()
+        self.delay = rng.random() ** 2 * LONGEST_DELAYS.get(self.family, 0.03)
+        # SDKs close a response at its last frame, or at an error.
+        self.stops_early = self.family == "done" or (self.family == "plain" and rng.random() < 0.5)
+        settings = {"max_call_seconds": 60, "label": f"{work} {action or ''}".strip()}
+        settings |= SETTINGS.get(self.family, {})
+        if self.family in ("rescue", "spent", "stateful"):
+            settings |= rescue_settings(work, number, rng)
         if self.family == "done":
             settings["drain_timeout"] = 60 if action == "leave" else rng.choice((LIMIT, 0.5))
         self.scope = httpx_liveness.scope(**settings | SETTINGS.get(action, {}))
@@ -97,18 +151,22 @@ class Trial:
         self.read_at.append(time.monotonic())
 
     def take(self, chunk):
-        """True to stop reading, as an SDK does at the last frame."""
+        """True to stop reading."""
         self.body += chunk
         self.read_at.append(time.monotonic())
-        return self.family == "done" and self.body.endswith(DONE)
+        return self.stops_early and self.body.endswith((DONE, error_frame(self.name)))
 
     def judge(self):
         """The counts that it adds to."""
         took = time.monotonic() - self.started
         content = self.body.replace(PING, b"")
-        if self.action == "reconnect" and (first := TAG.search(content)):
-            self.name = first[0].decode()  # The headers are those of an earlier attempt.
+        failure = self.name and script.failure(self.work, self.name)
         frames = answer(self.work, self.name)
+        if failure:
+            frames = script.failed_answer(self.work, self.number, self.name)
+        elif self.work == "race-failure" and content.endswith(error_frame(self.name)):
+            # A first attempt's error waits only one hedge delay for the hedge's output.
+            frames = [*frames[: content.count(b"data:") - 1], error_frame(self.name)]
         is_whole = content == b"".join(frames)
         if self.work == "drip":
             frames = frames[1:2] * (len(content) // len(frames[1]) + 1)
@@ -120,7 +178,7 @@ class Trial:
             yield "bytes of two attempts"
         elif not b"".join(frames).startswith(content):
             yield "wrong bytes"
-        if ending := self._judge_ending(is_whole, took):
+        if ending := self._judge_ending(failure, is_whole, took):
             yield ending
         if self.action not in (None, "reconnect") and self.clock() > self.due:
             yield "outlived their limit"
@@ -131,13 +189,25 @@ class Trial:
         gaps = (after - before for before, after in zip(times, times[2:], strict=False))
         return max(gaps, default=STEADY_LIMIT) >= STEADY_LIMIT
 
-    def _judge_ending(self, is_whole, took):
-        ours = find_error(self.error)
+    def _judge_ending(self, failure, is_whole, took):
+        """`is_whole` says that all came that the provider sent, even if that was a failure."""
+        ours, manner = find_error(self.error), self.work.rpartition("-")[2]
+        if self.was_cancelled:
+            return None
+        if self.family == "rescue" and (failure or (self.error and not self.action)):
+            return None if isinstance(ours, CallAborted) and self.action else "rescues missed"
+        # SDKs pass over a finish that means an error, so a rescue that runs out raises for them.
+        is_truncated = manner == "half" or self.work == "spent-finish"
         if self.error is None:
-            is_right = is_whole or self.was_cancelled
-        elif self.work == "reset":
-            is_right = isinstance(self.error, (httpx.TransportError, httpx2.TransportError))
-            is_right = is_right and ours is None
+            is_cut_short = failure and (is_truncated or manner in ("reset", "silence"))
+            if is_cut_short or not is_whole:
+                return "half answers that ended cleanly"
+            is_right = True
+        elif self.family in ("reset", "plain", "spent", "stateful"):
+            if manner in ("reset", "silence"):
+                is_right = isinstance(self.error, TRANSPORT_ERRORS) and ours is None
+            else:
+                is_right = is_truncated and isinstance(ours, StreamTruncated)
         elif self.work == "steady" and isinstance(ours, StreamStalled):
             # After a long wait, only the provider knows whether there was anything to read.
             return "steady streams stalled" if self._may_have_waited() else "healthy calls killed"

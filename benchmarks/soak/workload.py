@@ -24,7 +24,7 @@ import httpx_liveness
 import httpx_liveness.httpx2
 
 from .script import GRACE
-from .trial import REQUEST, SCENARIOS, Trial
+from .trial import OUTCOMES, SCENARIOS, Trial
 
 CANARY = b"canary " * 64
 LIBRARIES = {httpx: httpx_liveness, httpx2: httpx_liveness.httpx2}
@@ -38,6 +38,7 @@ CHILD_WORK = (
     ("echo", None),
     ("silent", "stall"),
     ("race-tie", None),
+    ("rescue-half", None),
     ("done-late", None),
     ("done-never", "leave"),
 )
@@ -45,6 +46,11 @@ FAULTS = (
     "outlived their limit",
     "healthy calls killed",
     "wrong endings",
+    "half answers that ended cleanly",
+    "wrong outcomes",
+    "rescues missed",
+    "requests past the allowance",
+    "unrepeatable requests sent twice",
     "wrong bytes",
     "bytes of another call",
     "bytes of two attempts",
@@ -81,7 +87,21 @@ class Soak:
             print(f"{name}: {example}", file=sys.stderr)
 
     def on_event(self, event):
-        if event.type == "call_finished" and (call := event.call).hedged:
+        if event.type != "call_finished":
+            return
+        call = event.call
+        if call.state != OUTCOMES.get(call.label, call.state):
+            self.count("wrong outcomes", f"{call.label}: {call.state}, {event.detail}")
+        if call.rescued_from:
+            self.count("calls rescued")
+        if call.state == "provider_error":
+            self.count("errors behind a 200")
+        if call.state in ("aborted", "closed") and call.bytes_received:
+            if call.label.startswith("hold"):
+                self.count("holds interrupted")
+            elif call.label.startswith("backoff"):
+                self.count("back-offs interrupted")
+        if call.hedged:
             if call.state == "completed":
                 self.count("hedges won" if call.hedge_won else "hedges lost")
             elif call.state in ("aborted", "closed"):
@@ -97,7 +117,8 @@ class Soak:
         return getattr(library, f"{prefix}Client")(transport=transport, timeout=None)
 
     def stream(self, client, trial, scheme="https", **options):
-        return client.stream("POST", self.urls[scheme] + trial.path, content=REQUEST, **options)
+        url = self.urls[scheme] + trial.path
+        return client.stream("POST", url, content=trial.request, **options)
 
     def trial(self, work, action=None, rng=random):
         return Trial(next(self.numbers), work, action, rng, lambda: self.awake)
@@ -112,11 +133,14 @@ class Soak:
             if trial.action == "abort":
                 self.interfere(trial, trial.scope.abort)
             yield trial, rng.choice(clients)
-            for finding in trial.judge():
-                self.count(finding, trial)
-                if finding == "steady streams stalled":
-                    self.stalled.append(trial.number)
+            self.judge(trial)
             self.count("calls")
+
+    def judge(self, trial):
+        for finding in trial.judge():
+            self.count(finding, trial)
+            if finding == "steady streams stalled":
+                self.stalled.append(trial.number)
 
     def interfere(self, trial, action):
         self.strangers.put((time.monotonic() + trial.delay, trial.number, action))
@@ -233,13 +257,28 @@ class Soak:
                     path.write_bytes(CANARY)
 
     def fork_now_and_then(self, done, clients):
-        while not done.wait(1):
-            trials = [self.trial(*scenario) for scenario in CHILD_WORK]
-            if (pid := os.fork()) == 0:
-                self.act_as_child(clients, trials)
-            self.count("forks")
-            if status := os.waitpid(pid, 0)[1]:
-                self.count("failed children", f"exit code {os.waitstatus_to_exitcode(status)}")
+        """One call is held and one backs off across each fork. The child must spoil neither."""
+        with self.client(httpx, 2) as own:
+            while not done.is_set():
+                waiting = [self.trial("hold-brief"), self.trial("backoff-brief")]
+                threads = [start(self.call, own, trial) for trial in waiting]
+                time.sleep(0.25)
+                for call in own._transport.calls():
+                    if call.held_bytes:
+                        wait = "back-off" if call.status_code == 503 else "hold"
+                        self.count(f"forks during a {wait}")
+                self.fork([own, *clients])
+                for thread, trial in zip(threads, waiting, strict=True):
+                    thread.join()
+                    self.judge(trial)
+
+    def fork(self, clients):
+        trials = [self.trial(*scenario) for scenario in CHILD_WORK]
+        if (pid := os.fork()) == 0:
+            self.act_as_child(clients, trials)
+        self.count("forks")
+        if status := os.waitpid(pid, 0)[1]:
+            self.count("failed children", f"exit code {os.waitstatus_to_exitcode(status)}")
 
     def act_as_child(self, clients, trials):
         """It uses and closes what it inherited. A plain URL keeps it clear of OpenSSL's locks."""
@@ -267,7 +306,7 @@ class Soak:
         with self.client(httpx, 1) as client, httpx_liveness.scope() as scope:
             scope.abort()
             for _ in range(ENDS_REMEMBERED):
-                self.call(client, self.trial("echo"))
+                self.call(client, self.trial("echo", "abort"))
 
     def run(self, goal, deadline):
         self.goal, self.deadline, done = goal, deadline, threading.Event()
@@ -280,9 +319,9 @@ class Soak:
             for library, backend in itertools.product(LIBRARIES, ("asyncio", "trio"))
         ]
         for group in (workers, others):
-            max_block_seconds = max(deadline, time.monotonic()) + 6 * GRACE
+            give_up_at = max(deadline, time.monotonic()) + 6 * GRACE
             for thread in group:
-                thread.join(max(0, max_block_seconds - time.monotonic()))
+                thread.join(max(0, give_up_at - time.monotonic()))
                 if thread.is_alive():
                     self.count("outlived their limit", f"{thread.name} never finished")
             done.set()
