@@ -20,6 +20,10 @@ CALLS, SEEDS = 500, (1, 2, 3, 4)
 AT_ONCE = 3  # A soak with a fault spends much of its time waiting.
 
 
+class Inconclusive(Exception):
+    pass
+
+
 class Fault(NamedTuple):
     """`right` must occur once in `file`, and becomes `wrong`."""
 
@@ -29,6 +33,14 @@ class Fault(NamedTuple):
     right: str
     wrong: str
     seconds: float = 120
+
+    def planted(self):
+        """The file's source with the fault in it."""
+        path = ROOT / "httpx_liveness" / self.file
+        source = path.read_text("utf-8") if path.exists() else ""
+        if source.count(self.right) != 1:
+            raise Inconclusive(f"it no longer applies to {self.file}")
+        return source.replace(self.right, self.wrong)
 
 
 RELEASE = "if not self._users:\n                self.raw.close()"
@@ -44,14 +56,14 @@ FAULTS = [
         "healthy calls killed",
         "progress never resets the stall clock",
         "_core/attempt.py",
-        "return (self.progress and self.progress.last) or self.moved",
+        "return self.progress.last or self.moved",
         "return self.moved",
     ),
     Fault(
         "wrong endings",
         "every verdict is raised as a stall",
         "_transport/exchange.py",
-        "make_error(verdict.outcome,",
+        "make_error(outcome,",
         'make_error("stalled",',
     ),
     Fault(
@@ -70,25 +82,74 @@ FAULTS = [
     ),
     Fault(
         "bytes of two attempts",
-        "a hedge that wins inherits what the first attempt held",
-        "_core/call.py",
-        "self._loser, self.attempt = self.attempt, self.hedge",
-        "self.hedge._held.extendleft(self.attempt._held or ()); "
-        "self._loser, self.attempt = self.attempt, self.hedge",
+        "the attempt that succeeds is spliced on to what a failed one held",
+        "_transport/recovery_loop.py",
+        "other.drop_held()",
+        "reply._held and reply._held.extendleft(reversed(other._held or ())); "
+        "reply.attempt.held_bytes += other.attempt.held_bytes",
     ),
     Fault(
         "losers left running",
         "a hedge that loses is cut only when its call ends",
         "_core/call.py",
-        "if effects and self.hedge:\n                self.hedge.stop(verdicts.DROPPED)",
+        "other.stop(verdicts.REPLACED)",
         "pass",
     ),
     Fault(
         "no hedges won",
         "no hedge is ever sent",
-        "_watchdog/monitor.py",
-        "plan.launch()",
-        "pass",
+        "_transport/hedge_timer.py",
+        "launch(partial(self._start, older))",
+        "False",
+    ),
+    Fault(
+        "half answers that ended cleanly",
+        "a truncation is not raised by default",
+        "_core/limits.py",
+        'get("require_complete", True)',
+        'get("require_complete", False)',
+    ),
+    Fault(
+        "wrong outcomes",
+        "an error behind a 200 is recorded as a success",
+        "_core/endings.py",
+        "return verdicts.provider_error(info.host, error.code)",
+        "return verdicts.COMPLETED",
+    ),
+    Fault(
+        "rescues missed",
+        "a truncation is not sent again",
+        "_core/policy.py",
+        "frozenset(get_args(Kind))",
+        'frozenset(get_args(Kind)) - {"truncation"}',
+    ),
+    Fault(
+        "requests past the allowance",
+        "the allowance is one too large",
+        "_core/recovery.py",
+        "if allowance > 0 else",
+        "if allowance >= 0 else",
+    ),
+    Fault(
+        "unrepeatable requests sent twice",
+        "a request that leaves something behind is rescued too",
+        "_core/policy.py",
+        'release != "off" and is_repeatable',
+        'release != "off"',
+    ),
+    Fault(
+        "no calls rescued",
+        "a rescue is never reported",
+        "_core/call.py",
+        "None if has_failed else self._rescued_from",
+        "None",
+    ),
+    Fault(
+        "outlived their limit",
+        "an abort does not end a back-off",
+        "_transport/recovery_loop.py",
+        "yield from self._wait(shell, lambda: due - clock.awake())",
+        "while (left := due - clock.awake()) > 0: yield left",
     ),
     Fault(
         "connections kept after late content",
@@ -99,10 +160,10 @@ FAULTS = [
     ),
     Fault(
         "kept connections left open",
-        "closing a transport spares the connections that wait aside",
+        "closing a transport spares the connections that are draining",
         "_network/pool.py",
         "wires = list(self._wires)",
-        "wires = list(set(self._wires) - {one.wire for one in self._aside})",
+        "wires = list(set(self._wires) - {one.wire for one in self._draining})",
     ),
     Fault(
         "no connections kept",
@@ -190,21 +251,13 @@ FAULTS = [
 ]
 
 
-class Inconclusive(Exception):
-    pass
-
-
 def soak(calls, seed=1, fault=None):
     """The soak's counts, on a copy of the package."""
     with tempfile.TemporaryDirectory() as folder:
         for package in ("httpx_liveness", "benchmarks"):
             shutil.copytree(ROOT / package, Path(folder, package))
         if fault:
-            path = Path(folder, "httpx_liveness", fault.file)
-            source = path.read_text() if path.exists() else ""
-            if source.count(fault.right) != 1:
-                raise Inconclusive(f"it no longer applies to {fault.file}")
-            path.write_text(source.replace(fault.right, fault.wrong))
+            Path(folder, "httpx_liveness", fault.file).write_text(fault.planted(), "utf-8")
         command = [sys.executable, "-m", "benchmarks.soak", f"--calls={calls}", f"--seed={seed}"]
         command += [f"--seconds={fault.seconds}"] if fault else []
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
