@@ -54,7 +54,8 @@ def verdict(media, codings, path, body, size):
     meter.end()
     stamps = (meter.first, meter.first_output, meter.last)
     flags = (meter.complete, meter.finished, meter.answered, meter.truncated)
-    return *map(bool, stamps), *flags, meter.error
+    blocks = (meter.has_good_output, meter.ends_in_tool_call, meter.is_thinking)
+    return *map(bool, stamps), *flags, *blocks, meter.error
 
 
 def with_sound_preludes(body):

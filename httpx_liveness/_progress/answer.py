@@ -8,8 +8,8 @@ from math import inf
 from . import markers
 from .blocks import Block
 from .dialects import UNKNOWN_CHOICES, Dialect, Part
+from .frame_reading import Reading
 from .provider_errors import ProviderError
-from .rules import Reading
 
 _BARE = (Part.BARE_LAST, Part.DONE)
 _LAST = (Part.LAST, Part.FAILURE, *_BARE)

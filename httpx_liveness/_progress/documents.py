@@ -12,7 +12,7 @@ _TOKEN = re.compile(rb'[{}\[\]]|"(?:[^"\\]|\\.)*"?')
 _FILLED = rb'\s*:\s*(?:"[^"]|[{\[]\s*[^\s}\]]|[\dt])'
 _ERROR = re.compile(rb'"error"%b|"(?:type|object)"\s*:\s*"error"' % _FILLED)
 _ANSWER = re.compile(
-    rb'"(?:choices|candidates|output|outputs|steps|content|text|response|data|embeddings?|results)"'
+    rb'"(?:choices|candidates|output|outputs|steps|content|response|data|embeddings?|results)"'
     rb'%b|"message"\s*:\s*\{' % _FILLED
 )
 _FAILED = re.compile(rb'"status"\s*:\s*"failed"')

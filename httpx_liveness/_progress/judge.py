@@ -18,6 +18,7 @@ from .._runtime.clock import Stamp
 from . import rules
 from .answer import Answer
 from .dialects import Part
+from .frame_reading import Reading
 from .framing import Framer
 from .readings import IsProgress, Readings
 
@@ -120,7 +121,7 @@ class Judge:
             head is not None and self.output_is_arriving and self._is_good_so_far(head)
         )
 
-    def _is_good_so_far(self, head: rules.Reading) -> bool:
+    def _is_good_so_far(self, head: Reading) -> bool:
         """Without a name for content it could prove an error, unless it will never be parsed."""
         if head.part is Part.CONTENT and head.block:
             return True

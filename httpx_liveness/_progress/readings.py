@@ -8,8 +8,9 @@ from itertools import compress
 
 from . import rules
 from .dialects import Part
+from .frame_reading import Reading
 from .framing import Framer
-from .rules import Frame, Reading
+from .rules import Frame
 
 IsProgress = Callable[[Frame], bool | None]
 

@@ -25,7 +25,8 @@ from httpx_liveness._progress.answer import UNKNOWN_LIMIT
 from httpx_liveness.testing._dialects import binary_message
 
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
-WHOLE = {"complete", "finished", "answered"}
+FINISHED = {"finished", "answered"}
+WHOLE = {"complete", *FINISHED}
 
 
 def in_dialects(wanted=lambda say: True):
@@ -71,8 +72,8 @@ def test_a_finish_an_error_and_an_unknown_shape_are_output(path, say, follow):
     for frame in (say.ending(""), error_frame(path), unknown_frame(say)):
         meter = follow(say.opening(), frame)
         assert number(meter.first_output) == 2
-        assert meter.opens_with_error is (frame == error_frame(path))
-    assert not follow(say.token("a"), error_frame(path)).opens_with_error
+        assert meter.has_good_output is (frame != error_frame(path))
+    assert follow(say.token("a"), error_frame(path)).has_good_output
 
 
 @with_last_frame
@@ -88,7 +89,7 @@ def test_content_or_an_opening_frame_reopens_a_complete_answer(say, follow):
 @with_last_frame
 def test_an_unknown_frame_after_the_last_only_restarts_the_drain(say, follow):
     meter = follow(say.token("a"), say.ending("a"), unknown_frame(say), end=True)
-    assert (flags(meter), number(meter.last)) == ({"complete", "answered"}, 3)
+    assert (flags(meter), number(meter.last)) == (WHOLE, 3)
 
 
 @in_dialects(lambda say: say.finish() and say.last(""))
@@ -102,7 +103,7 @@ def test_a_bare_last_frame_before_any_output_completes_nothing(say, follow):
 @with_finish
 def test_a_finish_is_not_the_last_frame(path, say, follow):
     turn = say.opening() + say.token("a") + say.finish()
-    assert flags(follow(turn, say.ping, end=True)) == {"finished"}
+    assert flags(follow(turn, say.ping, end=True)) == FINISHED
     for output in (say.token("b"), say.token("b")[:-9], unknown_frame(say), error_frame(path)):
         assert not follow(turn, output).finished
     assert follow(turn, say.token("b"), end=True).truncated
@@ -245,7 +246,7 @@ REMARKS = [
 @pytest.mark.parametrize("remark", REMARKS)
 def test_usage_and_filter_results_are_progress_that_changes_nothing(remark):
     assert watch(remark, path=CHAT).first_output is None
-    assert flags(watch(token(), choice(reason="stop"), remark, path=CHAT, end=True)) == {"finished"}
+    assert flags(watch(token(), choice(reason="stop"), remark, path=CHAT, end=True)) == FINISHED
     meter = watch(token(), DONE, remark, path=CHAT, end=True)
     assert (flags(meter), number(meter.last)) == (WHOLE, 3)
 
@@ -293,9 +294,9 @@ def test_a_final_frame_cut_after_its_name_is_not_the_last():
 
 def test_a_blocked_prompt_is_a_finish_and_a_failed_response_an_error():
     blocked = data({"promptFeedback": {"blockReason": "SAFETY"}})
-    assert flags(watch(blocked, path=GEMINI, end=True)) == {"finished"}
+    assert flags(watch(blocked, path=GEMINI, end=True)) == FINISHED
     failed = data({"type": "response.failed", "response": {"error": {"code": "x"}}})
-    assert flags(watch(failed, path=RESPONSES, end=True)) == WHOLE | {"opens_with_error"}
+    assert flags(watch(failed, path=RESPONSES, end=True)) == WHOLE | {"error"}
 
 
 def test_a_frame_too_large_to_read_may_be_anything():
@@ -337,6 +338,25 @@ def test_what_can_loop(frame, loops):
     )
 
 
+def test_ollamas_image_steps_are_output_until_one_repeats():
+    line = b'{"response": "", "done": false, "completed": %d, "total": 9}\n'
+    options = {"path": "/api/generate", "content_type": "application/x-ndjson", "repeat_limit": 2}
+    meter = watch(*(line % min(step, 5) for step in range(1, 12)), **options)
+    assert (number(meter.first_output), number(meter.last)) == (1, 6)
+
+
+@pytest.mark.parametrize(
+    "beat",
+    [
+        lambda n: {"event_type": "interaction.status_update", "status": f"status {n}"},
+        lambda n: {"event_type": "step.delta", "delta": {}, "metadata": {"total_usage": {"n": n}}},
+    ],
+)
+def test_an_interactions_status_and_usage_count_only_when_they_change(beat):
+    meter = watch(*(data(beat(n)) for n in (1, 1, 2, 2, 2)), path="/v1beta/interactions")
+    assert (number(meter.last), meter.first_output) == (3, None)
+
+
 def test_a_pull_that_repeats_its_status_loops():
     lines = [b'{"status": "pulling", "completed": %d}\n' % min(n, 5) for n in range(1, 20)]
     options = {"content_type": "application/x-ndjson", "repeat_limit": 3, "end": True}
@@ -350,25 +370,6 @@ def test_the_hook_decides_progress_but_not_where_the_answer_is():
     assert number(watch(*loop, path=CHAT, repeat_limit=3, hook=lambda frame: True).last) == 9
     deaf = watch(token(), choice(reason="stop"), DONE, path=CHAT, hook=lambda frame: False)
     assert (deaf.first, deaf.complete) == (None, True)
-
-
-@pytest.mark.parametrize(
-    ("document", "is_error"),
-    [
-        (b'{"error": {"message": "x"}}', True),
-        (b'{"id": "a}", "usage": {"n": [1]},\n "error" : "x', True),
-        (b'{"type": "error"', True),
-        (b'[{\n"error": {', True),
-        (b'{"error": null, "output": [{"error": "x", "type": "error"}]}', False),
-        (b'{"text": "\\"error\\": 1", "level": "error"}', False),
-        (b'[{"candidates": []}, {"error": 1}]', False),
-    ],
-)
-def test_a_json_document_can_open_with_an_error(document, is_error):
-    for body, encoding in ((document, ""), (gzip.compress(document), "gzip")):
-        chunks = [bytes([byte]) for byte in body]
-        meter = watch(*chunks, path=CHAT, content_type="application/json", encoding=encoding)
-        assert meter.opens_with_error is is_error
 
 
 def test_only_a_body_that_may_be_a_stream_may_complete():

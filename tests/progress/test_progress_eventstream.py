@@ -39,7 +39,10 @@ def test_amazons_own_models_wrap_the_frames_of_converse():
     text = wrap({"contentBlockDelta": {"delta": {"text": "a"}}})
     meter = follow(start, text, end=True)
     assert (number(meter.first_output), meter.truncated) == (2, True)
-    assert flags(follow(start, text, wrap({"messageStop": {"stopReason": "x"}}))) == {"finished"}
+    assert flags(follow(start, text, wrap({"messageStop": {"stopReason": "x"}}))) == {
+        "finished",
+        "answered",
+    }
     assert follow(start, text, wrap({"metadata": {"usage": {}}})).complete
 
 
@@ -57,7 +60,7 @@ def test_bedrocks_metrics_mark_the_last_frame_of_any_wrapped_dialect():
     ],
 )
 def test_exceptions_and_errors_are_error_frames(frame):
-    assert flags(follow(converse.opening(), frame, end=True)) == {"opens_with_error"}
+    assert flags(follow(converse.opening(), frame, end=True)) == {"error"}
 
 
 @pytest.mark.parametrize("payload", [{"bytes": "a"}, {"bytes": 1}, {"bytes": "é"}, {"other": 1}])

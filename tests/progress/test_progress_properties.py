@@ -6,7 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.bodies import DONE, PING, SSE, data, delta, gzipper, token
-from support.meters import CHAT, CONVERSE, INVOKE, STREAM_PATHS, flags, make_meter, number, speaker
+from support.meters import (
+    CHAT,
+    CONVERSE,
+    INVOKE,
+    STREAM_PATHS,
+    flags,
+    make_meter,
+    notable,
+    number,
+    speaker,
+)
 
 from httpx_liveness._progress import rules
 from httpx_liveness._progress.answer import Answer
@@ -57,11 +67,35 @@ def test_the_verdict_does_not_depend_on_where_the_chunks_split(media, path, body
     check_splits(media, path, body, each, draws)
 
 
+MORE_FRAMES = {
+    CHAT: [
+        {"choices": [{"delta": {"reasoning_content": "r"}}]},
+        {"choices": [{"delta": {"tool_calls": [{"function": {"arguments": "a"}}]}}]},
+        {"choices": [{"delta": {}, "finish_reason": "error"}]},
+        {"type": "done"},
+    ],
+    "/v1/responses": [
+        {"type": "response.reasoning_text.delta", "delta": "r"},
+        {"type": "response.function_call_arguments.delta", "delta": "a"},
+        {"type": "response.output_item.added", "item": {"type": "compaction"}},
+        {"type": "response.output_item.done", "item": {"type": "function_call"}},
+        {"type": "response.failed", "response": {}},
+    ],
+    "/v1/messages": [
+        {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "r"}},
+        {"type": "content_block_start", "content_block": {"type": "tool_use"}},
+        {"type": "content_block_stop"},
+    ],
+}
+
+
 def frames_of(path):
     say = speaker(path)
     frames = [say.token(text) for text in ("a", "a", "b", " ", "\n", "")]
     frames += [say.opening(), say.finish(), say.last(""), say.ping, say.comment]
     frames += [say.frame({"vendor": {"n": 1}}), say.frame({"error": {"code": 1}})]
+    if path not in (CONVERSE, INVOKE):
+        frames += [say.frame(document) for document in MORE_FRAMES.get(path, ())]
     if path == CHAT:
         frames += [data({"choices": [], "usage": {"n": n}}) for n in (1, 2)]
         frames += [frame.replace(b'"index": 0', b'"index": 1') for frame in frames[:8]]
@@ -76,7 +110,8 @@ def test_nor_does_that_on_binary_frames(path, each, draws):
 
 
 def public(answer):
-    return {name: value for name, value in vars(answer).items() if not name.startswith("_")}
+    fields = {name: value for name, value in vars(answer).items() if not name.startswith("_")}
+    return fields, answer.finished, answer.answered
 
 
 class Eager:
@@ -85,13 +120,14 @@ class Eager:
     def __init__(self, path, repeat_limit):
         self.framer = framer_for(speaker(path).content_type, True)()
         self.answer = Answer(recognise("POST", path, "").dialect, repeat_limit)
-        self.progress, self.since_output = [], []
+        self.progress, self.since_output, self.last_output = [], [], None
 
     def add(self, stamp, chunk):
         for frame in filter(None, map(self.framer.parse, self.framer.take(chunk)[0])):
             if (reading := rules.read(frame)) and self.answer.take(reading):
                 self.progress.append(stamp)
                 self.since_output += [stamp] * self.answer.has_output
+                self.last_output = stamp if self.answer.is_output(reading) else self.last_output
 
 
 @pytest.mark.parametrize("path", STREAM_PATHS)
@@ -111,9 +147,32 @@ def test_reading_lazily_gives_what_reading_every_frame_gives(path, random, repea
             progress, output = eager.progress or [None], eager.since_output
             assert (meter.first, meter.last) == (progress[0], progress[-1])
             assert meter.first_output == next(iter(output), None)
+            assert meter.last_output == eager.last_output
             gaps = [b[1] - a[1] for a, b in itertools.pairwise(output)]
             assert meter.longest_idle == max([gap for gap in gaps if gap >= 1], default=0)
             assert not progress[0] or public(meter._judge.answer) == public(eager.answer)
+
+
+@pytest.mark.parametrize("path", STREAM_PATHS)
+@settings(max_examples=25)
+@given(st.randoms(use_true_random=True), st.booleans())
+def test_looking_only_at_notable_frames_misses_nothing(path, random, is_compressed):
+    options = {"path": path, "encoding": "gzip" * is_compressed}
+    lazy, eager = (make_meter(speaker(path).content_type, **options) for _ in range(2))
+    body = b"".join(random.choices(random.sample(frames_of(path), 6), k=15))
+    if path not in (CONVERSE, INVOKE):
+        body = body.replace(b'": ', random.choice([b'":', b'": ', b'" :\t ']))
+        body = body.replace(b"\n", random.choice([b"\n", b"\r\n"]))
+    encode, start = gzipper() if is_compressed else bytes, 0
+    while chunk := body[start : (start := start + random.choice([1, 5, 40, 150, 600]))]:
+        chunk = encode(chunk)
+        for meter in (lazy, eager):
+            meter.add((1, 1), chunk)
+        if random.random() < 0.05:  # As the supervisor may.
+            lazy.catch_up()
+        lazy.catch_up_if_notable(for_text=True)
+        eager.catch_up()
+        assert notable(lazy) == notable(eager)
 
 
 @given(
@@ -126,6 +185,7 @@ def test_no_bytes_make_it_raise(media, codings, chunks):
     for stamp, chunk in enumerate(chunks, 1):
         meter.add((stamp, stamp), chunk)
     meter.end()
+    assert not (meter.has_unknown_shape and meter.is_document), notable(meter)
     assert meter.last is None or 1 <= number(meter.first) <= number(meter.last) <= len(chunks)
 
 

@@ -8,7 +8,7 @@ import re
 import pytest
 from support.bodies import sends
 from support.checks import ROOT
-from support.meters import CHAT, CONVERSE, GEMINI, INVOKE, flags, make_meter, number, watch
+from support.meters import CHAT, CONVERSE, GEMINI, INVOKE, flags, make_meter, notable, number, watch
 
 SHARED = ROOT.parent / "shared"
 pytestmark = pytest.mark.skipif(
@@ -106,13 +106,43 @@ def test_every_body_is_truncated_if_cut_before_its_finish():
             is_finish = FINISH.search(text)
             if count < 4 or count % 25 == 0 or is_finish:
                 for cut in (before, before + frame[: len(frame.rstrip()) // 2]):
-                    meter = watch(cut, end=True, **options_for(entry))
-                    # With neither a type nor a byte, nothing says that it was a stream.
-                    assert meter.truncated is bool(cut or entry["content_type"]), entry["file"]
+                    assert watch(cut, end=True, **options_for(entry)).truncated, entry["file"]
             if is_finish:
                 break
             before += frame
         assert is_finish, entry["file"]
+
+
+def test_only_the_bodies_that_end_in_an_error_have_one():
+    found = {}
+    for entry, body in recordings():
+        if error := watch(body, end=True, **options_for(entry)).error:
+            found[entry["file"].partition("/")[0]] = error
+    assert found == {"groq": ("tool_use_failed", False, False), "openrouter": ("400", False, False)}
+
+
+def test_an_answer_that_stops_for_a_tool_ends_in_a_tool_call():
+    stops_for_a_tool = re.compile(rb'[rR]eason": ?"(tool_calls|tool_use|TOOL_CALL)"')
+    mentions_a_tool = re.compile(rb"(?i)tool.?(use|call)|function.?call|_call\b|approval")
+    for entry, body in recordings():
+        text = b"".join(text for _, text in frames_in(entry, body))
+        meter = watch(body, end=True, **options_for(entry))
+        if entry["dialect"] in KNOWN and stops_for_a_tool.search(text):
+            assert meter.ends_in_tool_call, entry["file"]
+        assert mentions_a_tool.search(text) or not meter.ends_in_tool_call, entry["file"]
+        assert not meter.is_thinking, entry["file"]
+
+
+def test_looking_only_at_notable_frames_gives_what_judging_each_gives():
+    for entry, body in recordings():
+        lazy, eager = make_meter(**options_for(entry)), make_meter(**options_for(entry))
+        for frame, _ in frames_in(entry, body):
+            for meter in (lazy, eager):
+                meter.add((1, 1), frame)
+            lazy.catch_up_if_notable(for_text=True)
+            eager.catch_up()
+            assert notable(lazy) == notable(eager), entry["file"]
+        assert watch(body, **options_for(entry)).has_text is eager.has_text, entry["file"]
 
 
 def test_no_body_is_complete_before_its_last_frames():

@@ -21,10 +21,6 @@ def read(content):
     return body.model, body.stream
 
 
-def has_side_effects(content):
-    return RequestBody(content).has_side_effects()
-
-
 def documents(*names):
     keys = st.sampled_from([*names, "messages", f'a"{names[0]}', "\\", "{"])
     values = st.recursive(
@@ -122,45 +118,9 @@ def test_a_body_is_never_parsed_or_copied_whole(start, record, end):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("size", [0, 100_000])
-@pytest.mark.parametrize(
-    ("members", "expected"),
-    [
-        ({"background": True}, True),
-        ({"conversation": "conv_1"}, True),
-        ({"conversation": {"id": "conv_1"}}, True),
-        ({"conversation_id": "1"}, True),
-        ({"mcp_servers": [{"type": "url", "name": "a"}]}, True),
-        ({"tools": [*TOOLS, {"type": "mcp"}]}, True),
-        ({"tools": [{"type": "mcp_toolset", "mcp_server_name": "a"}]}, True),
-        ({"tools": [{"type": "mcp_server", "name": "a"}]}, True),
-        ({"tools": [{"type": "connector", "connector_id": "a"}]}, True),
-        ({"tools": [{"mcpServers": [{"name": "a"}]}]}, True),
-        ({"input": [{"type": "additional_tools", "tools": [{"server_label": "a"}]}]}, True),
-        ({"tools": ["mcp/files"]}, True),
-        ({"tools": {"type": "mcp"}}, True),
-        ({}, False),
-        ({"background": False, "conversation": None, "mcp_servers": [], "tools": None}, False),
-        ({"tools": [{"type": "function", "name": "mcp__files__read"}, *TOOLS]}, False),
-        ({"tools": [{"parameters": {"background": True, "type": "mcp"}}]}, False),
-        ({"system": '{"server_label": "a"}', "user": "server_label"}, False),
-        ({"metadata": {"conversation_id": "1"}}, False),
-        ({"system": '{"background": true, "tools": [{"type": "mcp"}]}', "user": "tools"}, False),
-    ],
-)
-def test_side_effects(members, expected, size):
-    prompt = {"model": "m", "instructions": "x" * size}
-    for document in ({**members, **prompt}, {**prompt, **members}):
-        assert has_side_effects(json.dumps(document).encode()) is expected
+@given(bodies(documents("background", "conversation", "prompt", "tools")))
+def test_other_members_do_not_depend_on_how_the_body_is_read(body):
+    def members(content):
+        return repr([RequestBody(content).get(key) for key in ("background", "prompt", "tools")])
 
-
-@given(bodies(documents("background", "conversation", "conversation_id", "mcp_servers", "tools")))
-def test_side_effects_do_not_depend_on_how_the_body_is_read(body):
-    assert len(at_every_scale(has_side_effects, body)) == 1
-
-
-def test_a_body_that_cannot_be_read_may_have_side_effects():
-    assert has_side_effects(b"--boundary")
-    assert has_side_effects(b'{"model": "m"')
-    assert has_side_effects(json.dumps({"rows": [{"background": 0}] * 5000}).encode())
-    assert has_side_effects(json.dumps({"tools": [{"description": "x" * MIB}]}).encode())
+    assert len(at_every_scale(members, body)) == 1

@@ -44,5 +44,10 @@ def number(stamp):
 
 
 def flags(meter):
-    names = ("complete", "finished", "answered", "truncated")
+    names = ("complete", "finished", "answered", "truncated", "error")
     return {name for name in names if getattr(meter, name)}
+
+
+def notable(meter):
+    """What `catch_up_if_notable` keeps up to date."""
+    return meter.has_good_output, meter.has_text, meter.complete, meter.error
