@@ -1,8 +1,8 @@
 """Fuzzes all that reads a body: `python -m benchmarks.fuzz -max_total_time=60`.
 
-An input picks a body type, a path, an encoding and a chunk size. The meter must not raise, and must
-reach the same verdict however the body is split or compressed. Small chunks are judged one by one,
-so that also compares skipping frames with reading them all. Other arguments go to libFuzzer.
+An input picks a body type, a path, an encoding and a chunk size. `BodyProgress` must not raise, and
+must reach the same verdict however the body is split or compressed. Small chunks are judged one by
+one, so that also compares skipping frames with reading them all. Other arguments go to libFuzzer.
 """
 
 import json
@@ -46,16 +46,16 @@ SEEDS = [
 
 def verdict(media, codings, path, body, size):
     call = recognise("POST", path, "")
-    meter = BodyProgress(media, codings, path, dialect=call and call.dialect, repeat_limit=2)
+    watched = BodyProgress(media, codings, path, dialect=call and call.dialect, repeat_limit=2)
     for start in range(0, len(body), size):
-        meter.add((min(start + size, len(body)), 0), body[start : start + size])
+        watched.add((min(start + size, len(body)), 0), body[start : start + size])
         if size % 2:
-            meter.catch_up()
-    meter.end()
-    stamps = (meter.first, meter.first_output, meter.last)
-    flags = (meter.complete, meter.finished, meter.answered, meter.truncated)
-    blocks = (meter.has_good_output, meter.ends_in_tool_call, meter.is_thinking)
-    return *map(bool, stamps), *flags, *blocks, meter.error
+            watched.catch_up()
+    watched.end()
+    stamps = (watched.first, watched.first_output, watched.last)
+    flags = (watched.complete, watched.finished, watched.answered, watched.truncated)
+    blocks = (watched.has_good_output, watched.ends_in_tool_call, watched.is_thinking)
+    return *map(bool, stamps), *flags, *blocks, watched.error
 
 
 def with_sound_preludes(body):

@@ -65,11 +65,11 @@ BODIES = {
 
 
 def judge(media, encoding, body):
-    meter = BodyProgress(media, [encoding] if encoding else [], dialect=RESPONSES)
+    watched = BodyProgress(media, [encoding] if encoding else [], dialect=RESPONSES)
     started = time.process_time()
     for start in range(0, len(body), 65536):
-        meter.add((1, 1), body[start : start + 65536])
-    meter.end()
+        watched.add((1, 1), body[start : start + 65536])
+    watched.end()
     return time.process_time() - started
 
 

@@ -90,6 +90,8 @@ class BodyProgress:
         self._start = b""  # Held until it shows what kind of body this is.
         self._expect_bom = True
         self._document: bytes | None = None  # The start of a body that has no frames.
+        self._last_character = b""  # Of such a body, but for white space, if it is not encoded.
+        self._is_encoded = bool(codings)
         self._search: _Search | None = None
         self._first_byte: Stamp | None = None
         self._last_byte: Stamp | None = None
@@ -115,6 +117,8 @@ class BodyProgress:
             self._add_plain(stamp, chunk)
         if not self._is_read or self._document is not None or self._is_opaque:
             self._count(stamp)
+            if self._dialect and not self._is_encoded:
+                self._last_character = chunk.rstrip()[-1:] or self._last_character
         return True
 
     def _count(self, stamp: Stamp) -> None:
@@ -436,13 +440,20 @@ class BodyProgress:
         judge = self._judge
         if judge is None:
             is_blank = self._document is None and not (self._start and self._is_opaque)
-            return self._is_no_answer or (is_blank and (self._is_read or self.first is None))
+            if is_blank:
+                return self._is_read or self.first is None
+            return self._is_no_answer or self._is_cut_document
         has_no_shape = judge.answer.shape is None and self.first_output is not None
         if not self._is_read or judge.framer.is_lost or has_no_shape:
             return False
         return judge.holds_half_a_frame or not judge.answer.concluded
 
     @property
-    def between_frames(self) -> bool:
-        judge = self._judge
-        return not self._start and (judge is None or judge.framer.between_frames)
+    def _is_cut_document(self) -> bool:
+        """Of a document that is longer than its head, only the last character can show that."""
+        is_plain_text = self._is_opaque and not (self._document or b"").startswith(b'{"')
+        if not self.is_document or is_plain_text:
+            return False
+        if self._is_read:
+            return documents.is_cut(self._document or b"")
+        return self._last_character not in (b"", b"}", b"]")

@@ -84,8 +84,8 @@ class Dialect:
     """The frames whose name alone says that they add such text."""
     call_frames: tuple[str, ...] = ()
     """The frames whose name alone says that they add to a tool call."""
-    ending_markers: tuple[str, ...] = ()
-    """Patterns for the endings and errors that neither a name nor a finish reason shows."""
+    ending_markers: tuple[tuple[str, str], ...] = ()
+    """For the endings and errors that neither a name nor a finish reason shows. See markers.py."""
 
     def __repr__(self) -> str:
         return f"<Dialect {self.name}>"
@@ -165,7 +165,7 @@ INTERACTIONS = Dialect(
         Part.CLOSING: ("step.stop", "content.stop"),
         Part.FINISH: ("interaction.completed", "interaction.complete"),
     },
-    ending_markers=('"failed"',),
+    ending_markers=(('"failed"', ""),),
     ends_with_done=True,
 )
 OLLAMA = Dialect(
@@ -173,7 +173,7 @@ OLLAMA = Dialect(
     paths=("/api/chat", "/api/generate"),
     streams_by_default=True,
     text_keys=("content", "response"),
-    ending_markers=(r'done"(?!\s*:\s*false)',),
+    ending_markers=(('done"', r"(?!\s*:\s*false)"),),
 )
 COHERE = Dialect(
     "cohere",

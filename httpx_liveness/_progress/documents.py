@@ -35,11 +35,19 @@ def _top_level_strings(start: bytes) -> Iterator[int]:
             yield token.start()
 
 
-def is_whole(start: bytes) -> bool:
-    if not start.rstrip().endswith((b"}", b"]")):
-        return False
+def _closes(start: bytes) -> bool:
     tokens = _TOKEN.findall(start)
     return sum(map(tokens.count, (b"{", b"["))) <= sum(map(tokens.count, (b"}", b"]")))
+
+
+def is_whole(start: bytes) -> bool:
+    return start.rstrip().endswith((b"}", b"]")) and _closes(start)
+
+
+def is_cut(document: bytes) -> bool:
+    """Whether it surely stops short. Few do, so brackets that add up are taken at their word."""
+    opened = document.count(b"{") + document.count(b"[")
+    return opened != document.count(b"}") + document.count(b"]") and not _closes(document)
 
 
 def is_error(start: bytes) -> bool | None:

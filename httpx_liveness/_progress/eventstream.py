@@ -128,7 +128,3 @@ class EventStream(Framer):
 
     def unterminated(self) -> None:
         return None
-
-    @property
-    def between_frames(self) -> bool:
-        return not self._start

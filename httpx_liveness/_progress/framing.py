@@ -61,10 +61,6 @@ class Framer(ABC):
     def unterminated(self) -> bytes | None:
         """What is held, as a frame that the body's end terminates. None if it is half a frame."""
 
-    @property
-    @abstractmethod
-    def between_frames(self) -> bool: ...
-
 
 class _Separated(Framer):
     """Frames of text, with a separator after each."""
@@ -111,10 +107,6 @@ class _Separated(Framer):
             except (ValueError, RecursionError):
                 return None
         return None if data and data != DONE and DONE.startswith(data) else raw
-
-    @property
-    def between_frames(self) -> bool:
-        return not self._held()
 
 
 class Lines(_Separated):

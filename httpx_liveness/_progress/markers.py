@@ -1,7 +1,7 @@
 """Tells from unparsed bytes which frames may matter, so that the others need not be read.
 
-A marker may match a frame that does not matter, but must match every frame that does. Each pattern
-starts with a literal and is searched for alone, which is several times faster than an alternation.
+A marker may match a frame that does not matter, but must match every frame that does. It is a
+literal, which is several times faster to find than any pattern, and then what must follow that.
 """
 
 from __future__ import annotations
@@ -12,44 +12,54 @@ from collections.abc import Iterable
 
 from .dialects import BEDROCK_END, DIALECTS, Dialect, Part
 
-_REASON = r'eason"(?!\s*:\s*(?:null|""|"null"|"FINISH_REASON_UNSPECIFIED"))'
-_ANY_ENDING = ("error", "exception", r"\[DONE\]", BEDROCK_END)
+Marker = tuple[str, str]
+"""A literal, and a pattern for what follows it."""
+
+_A_REASON = r'(?!\s*:\s*(?:null|""|"null"|"FINISH_REASON_UNSPECIFIED"))'
 # OpenRouter repeats each piece of reasoning under the key `text`.
-_TEXT = r'{key}"(?<="{key}")(?<!reasoning\.text","text")\s*:\s*"[^"]'
+_SOME_TEXT = r'(?<="{key}")(?<!reasoning\.text","text")\s*:\s*"[^"]'
+_IN_ANY_ENDING = ("error", "exception", "[DONE]", BEDROCK_END)
 
 
 class Markers:
-    """A set of patterns. Bytes are marked if any of them is found."""
+    """Bytes are marked if any one of these is found in them."""
 
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self._searches = [re.compile(each.encode()).search for each in dict.fromkeys(patterns)]
+    def __init__(self, markers: Iterable[Marker]) -> None:
+        self._searches = [
+            (literal.encode(), re.compile((re.escape(literal) + rest).encode()).search)
+            for literal, rest in dict.fromkeys(markers)
+        ]
 
     def are_in(self, text: bytes | None) -> bool:
         """None stands for bytes that cannot be searched, and so may hold anything."""
         if text is None:
             return True
-        for search in self._searches:  # noqa: SIM110  A generator would double the cost.
-            if search(text):
+        for literal, search in self._searches:
+            if (start := text.find(literal)) >= 0 and search(text, start):
                 return True
         return False
 
 
-def _names(dialect: Dialect, *parts: Part) -> list[str]:
-    return [re.escape(name) for part in parts for name in dialect.frames.get(part, ())]
+def _names(dialect: Dialect, *parts: Part) -> list[Marker]:
+    return [(name, "") for part in parts for name in dialect.frames.get(part, ())]
 
 
-def _finishes(dialect: Dialect) -> list[str]:
-    return [_REASON] if dialect.reason else _names(dialect, Part.FINISH)
+def _finishes(dialect: Dialect) -> list[Marker]:
+    if dialect.reason is None:
+        return _names(dialect, Part.FINISH)
+    # Its end alone starts with a rare character, and also finds Gemini's `blockReason`.
+    return [('Reason"' if dialect.reason.endswith("Reason") else '_reason"', _A_REASON)]
 
 
-def _texts(dialect: Dialect) -> list[str]:
-    keys = [_TEXT.format(key=key) for key in dialect.text_keys]
-    return keys + [re.escape(name.partition(".")[2]) for name in dialect.text_frames]
+def _texts(dialect: Dialect) -> list[Marker]:
+    keys = [(f'{key}"', _SOME_TEXT.format(key=key)) for key in dialect.text_keys]
+    return keys + [(name, "") for name in dialect.text_frames]
 
 
-def _endings(dialect: Dialect) -> list[str]:
+def _endings(dialect: Dialect) -> list[Marker]:
     names = _names(dialect, Part.LAST, Part.FAILURE, Part.BARE_LAST)
-    return [*_ANY_ENDING, *_finishes(dialect), *names, *dialect.ending_markers]
+    anywhere = [(literal, "") for literal in _IN_ANY_ENDING]
+    return [*anywhere, *_finishes(dialect), *names, *dialect.ending_markers]
 
 
 @functools.cache
@@ -62,5 +72,5 @@ def lasting(dialect: Dialect, *, finish: bool, text: bool) -> Markers:
 def notable(dialect: Dialect | None, *, text: bool) -> Markers:
     """Of the frames that end an answer, well or badly, and with `text` of those that have some."""
     if dialect is None:
-        return Markers(pattern for row in DIALECTS for pattern in _endings(row))
+        return Markers(marker for row in DIALECTS for marker in _endings(row))
     return Markers(_endings(dialect) + _texts(dialect) * text)

@@ -67,7 +67,8 @@ def _read_content(dialect: Dialect, part: Part, name: str, document: Document) -
     if name in dialect.call_frames:
         block, has_text = Block.CALL, False
     elif name in dialect.text_frames:
-        block, has_text = Block.TEXT, not str(document.get("delta")).isspace()
+        delta = document.get("delta")
+        block, has_text = Block.TEXT, not (type(delta) is str and delta.isspace())
     else:
         block, has_text = blocks.classify(pieces, dialect.text_keys)
     if block is Block.PREAMBLE or (part is Part.BLOCK and _starts_empty_block(document)):

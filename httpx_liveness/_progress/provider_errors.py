@@ -39,7 +39,7 @@ _SPENT = re.compile(
 _SPENT_CODE = "insufficient_quota"
 _CODE_FIELDS = ("code", "__type", "type", "status", "status_code")
 _CODE = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
-_NO_CODE = ("error", "response.error", "None", "null")
+_NO_CODE = ("error", "response.error", "response.failed", "None", "null")
 _TEXT_LIMIT = 4096
 _ERROR_OBJECT = re.compile(r'"error"\s*:\s*(?=\{)')
 _CODE_MEMBER = re.compile(rf'"({"|".join(_CODE_FIELDS)})"\s*:\s*(?:"([^"]*)"|(\d{{1,9}})\b)')

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import httpx
 
 _NO_ENDPOINT = Endpoint()
+_MAY_CARRY_CHAT = ("rawpredict", "/invoke-with-response-stream", "/chat")
 
 
 class RequestInfo(NamedTuple):
@@ -71,12 +72,14 @@ def describe_request(
         found is not None,
         endpoint.is_long_running,
         _choices(dialect, path, body) if dialect else 1,
-        dialect is None or tools.reaches(body) != {tools.Reach.CALLER},
+        tools.server_may_run(dialect, body),
     )
 
 
 def _choices(dialect: Dialect, path: str, body: RequestBody) -> int:
-    """Any path may carry chat, since the frames decide. But only chat's own takes many prompts."""
+    """A key that is absent costs a search of the whole body, so only likely ones are sought."""
+    if dialect.choices is None and not path.lower().endswith(_MAY_CARRY_CHAT):
+        return 1
     try:
         if dialect is GEMINI:
             config = body.get("generationConfig") or body.get("generation_config") or {}

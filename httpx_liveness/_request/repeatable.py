@@ -33,7 +33,7 @@ def is_repeatable(info: RequestInfo, body: RequestBody) -> bool:
     if not STATE_WORDS.isdisjoint(info.path.lower().split("/")):
         return False
     try:
-        return not (_uses_state(body) or _has_tools_that_act(body, body.content))
+        return not (_uses_state(body) or _has_tools_that_act(info, body, body.content))
     except Unreadable:
         return False
 
@@ -43,8 +43,8 @@ def _uses_state(body: RequestBody) -> bool:
     return any(is_used) or isinstance(body.get("prompt"), dict)
 
 
-def _has_tools_that_act(body: RequestBody, content: bytes) -> bool:
-    reaches = tools.reaches(body)
+def _has_tools_that_act(info: RequestInfo, body: RequestBody, content: bytes) -> bool:
+    reaches = tools.reaches(info.dialect, body)
     if Reach.UNKNOWN in reaches or any(pattern.search(content) for pattern in _TOOLS_IN_INPUT):
         return True
     # A later turn runs its code in the sandbox of the earlier ones.

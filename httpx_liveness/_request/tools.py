@@ -9,6 +9,7 @@ import enum
 import re
 from typing import Any
 
+from .._progress.dialects import ANTHROPIC, BEDROCK, Dialect
 from .body import RequestBody, Unreadable
 
 
@@ -46,17 +47,20 @@ _DATE = re.compile(r"_\d{4}_?\d\d_?\d\d$")
 _CAPITAL = re.compile("[A-Z]")
 
 
-def reaches(body: RequestBody) -> set[Reach]:
+def reaches(dialect: Dialect | None, body: RequestBody) -> set[Reach]:
     """Those of all the request's tools. Empty if it has none."""
     try:
-        tools = body.get("tools")
-        if not tools:  # Bedrock has them further in, and chat's older form is `functions`.
-            config = body.get("toolConfig")
-            tools = config.get("tools") if isinstance(config, dict) else body.get("functions")
-        found = _of_list(tools)
-        return found | {Reach.UNKNOWN} if body.get("mcp_servers") else found
+        config = body.get("toolConfig") if dialect is BEDROCK else None
+        return _of_list(config.get("tools") if isinstance(config, dict) else body.get("tools"))
     except (Unreadable, RecursionError):
         return {Reach.UNKNOWN}
+
+
+def server_may_run(dialect: Dialect | None, body: RequestBody) -> bool:
+    """With no tools in the request, a tool call can only be for one that a gateway has added."""
+    if dialect is None or reaches(dialect, body) != {Reach.CALLER}:
+        return True
+    return dialect is ANTHROPIC and bool(body.get_or_none("mcp_servers"))
 
 
 def _of_list(tools: object) -> set[Reach]:

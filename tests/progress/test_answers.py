@@ -3,16 +3,19 @@
 import json
 
 import pytest
-from support.bodies import DONE, PING, ROLE, data, in_turn, plays, repeats, sends, token
+from support.bodies import DONE, PING, ROLE, data, delta, in_turn, plays, repeats, sends, token
 from support.checks import ROOT, ends_at
 from support.clients import CHAT, eventually
+from support.following import speaker
 
 from httpx_liveness import CircuitOpen, StreamStalled, StreamTruncated
+from httpx_liveness.testing._dialects import binary_message
 
 FINISH = data({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
 GEMINI = "/v1beta/models/gemini-x:streamGenerateContent?alt=sse"
 BEDROCK = "/model/anthropic.claude-x%3A0/converse-stream"
 PATHS = [CHAT, "/v1/responses", "/v1/messages", GEMINI, "/api/chat", "/v2/chat", BEDROCK]
+ASK = {"model": "m", "stream": True}
 
 
 @pytest.fixture(params=PATHS)
@@ -95,66 +98,223 @@ def test_a_finished_answer_ends_cleanly_at_the_stall_limit(serve, connect):
         client.fetch(url, extensions={"liveness": {"drain_timeout": 0}})
 
 
+@pytest.mark.parametrize(
+    ("frames", "asked"),
+    [([token(), FINISH], {"n": 2}), ([token("a"), FINISH, token("b"), FINISH], {})],
+    ids=["a choice is missing", "content has followed a finish"],
+)
+def test_a_finish_that_is_not_sure_stalls(frames, asked, serve, make_client):
+    url = serve(sends(*frames, then="pause")).url + CHAT
+    with pytest.raises(StreamStalled):
+        make_client(stall_timeout=0.2).fetch(url, json=ASK | asked)
+
+
+def event(name, **fields):
+    return data({"type": name, **fields})
+
+
+TOOL_TURNS = {
+    CHAT: delta(tool_calls=[{"function": {"name": "f"}}]) + FINISH + DONE,
+    "/v1/responses": event("response.output_item.added", item={"type": "function_call"})
+    + event("response.output_item.done", item={"type": "function_call"})
+    + event("response.completed"),
+    "/v1/messages": event("content_block_start", content_block={"type": "tool_use"})
+    + event("content_block_stop")
+    + event("message_delta", delta={"stop_reason": "tool_use"})
+    + event("message_stop"),
+}
+OWN_TOOL = {"tools": [{"type": "function", "name": "f"}]}
+
+
+@pytest.mark.parametrize("route", TOOL_TURNS)
+def test_a_gateway_may_run_the_tool_and_send_a_second_response(route, serve, make_client):
+    """The pause is longer than the default drain, which is the one under test."""
+    say, first = speaker(route), TOOL_TURNS[route]
+    second = say.opening() + say.token("a") + say.ending("a")
+    url = serve(plays(first, 3.0, second)).url + route
+    gateways = make_client().start(url, json=ASK)
+    callers = make_client().start(url, json=ASK | OWN_TOOL)
+    chosen = make_client(drain_timeout=0.1).start(url, json=ASK)
+    assert gateways.result(20).body == first + second
+    assert callers.result(20).body == chosen.result(20).body == first
+
+
+def test_a_tool_that_the_gateway_never_answers_is_a_stall(serve, make_client):
+    url = serve(sends(TOOL_TURNS[CHAT], then="pause")).url + CHAT
+    with pytest.raises(StreamStalled):
+        make_client(stall_timeout=0.2).fetch(url, json=ASK)
+
+
+def test_an_open_tool_call_has_the_first_progress_limit(serve, make_client):
+    client = make_client(first_progress_timeout=20, stall_timeout=0.2)
+    call = delta(tool_calls=[{"function": {"name": "f"}}])
+    assert client.fetch(serve(plays(token(), call, 0.7, FINISH, DONE)).url + CHAT).body
+    with pytest.raises(StreamStalled, match="stall_timeout"):
+        client.fetch(serve(sends(call, token(), then="pause")).url + CHAT)
+
+
+def test_a_drop_is_a_clean_end_only_after_a_last_frame(serve, connect):
+    def dropped_after(body):
+        return client.fetch(serve(sends(body, then="hang_up")).url + CHAT, json=ASK).body
+
+    client = connect()
+    assert dropped_after(token() + DONE) == token() + DONE
+    assert client.transport.status().state == "completed"
+    for body in (token() + FINISH, TOOL_TURNS[CHAT]):
+        with pytest.raises(client.lib.TransportError):
+            dropped_after(body)
+
+
+@pytest.mark.parametrize(("last", "state"), [(FINISH, "completed"), (token(), "closed")])
+def test_a_close_after_the_finish_is_no_early_close(last, state, serve, make_client):
+    client = make_client()
+    stream = client.open(serve(sends(token() + last, then="pause")).url + CHAT)
+    stream.next()
+    stream.close()
+    assert client.transport.status().state == state
+
+
+def test_a_stream_that_is_no_models_is_never_ended_early(serve, make_client):
+    row = b'{"message": "a", "done": true}\n'
+    url = serve(plays(row, 0.4, row, content_type="application/x-ndjson")).url
+    assert make_client(drain_timeout=0.05).fetch(url + "/rooms/7/messages", json={}).body == row * 2
+
+
+# An error's body.
+
+
+def fails_with(*script, **options):
+    return plays(*script, content_type="application/json", status=400, **options)
+
+
+def test_an_errors_document_is_drained_once_it_is_whole(serve, make_client):
+    """The pause is longer than the default drain, which is the one under test."""
+    url = serve(fails_with(b'{"error": ', 3.0, b'"no"}', then="pause")).url + CHAT
+    assert make_client().start(url).result(15).body == b'{"error": "no"}'
+
+
 @pytest.mark.parametrize("reconnects", [0, 1])
-@pytest.mark.parametrize("body", [b'{"error": "slow down"}', b""])
-def test_an_errors_body_that_stays_open(body, reconnects, serve, connect):
-    handle = sends(body, content_type="application/json", status=429, then="pause")
-    client = connect(drain_timeout=0.2, reconnects=reconnects)
-    response = client.start(serve(handle).url + "/anything").result(10)
-    assert (response.status_code, response.body) == (429, body)
+@pytest.mark.parametrize("body", [b'{"error": "no"}', b'{"error": ', b""])
+def test_an_explicit_drain_ends_any_errors_body(body, reconnects, serve, make_client):
+    client = make_client(drain_timeout=0.2, reconnects=reconnects)
+    response = client.start(serve(fails_with(body, then="pause")).url + CHAT).result(10)
+    assert (response.status_code, response.body) == (400, body)
     assert client.transport.status().state == "completed"
 
 
 def test_a_late_errors_body_gets_the_whole_drain(serve, make_client):
     def handle(peer):
         peer.pause(1.0)
-        plays(0.2, b"{}", content_type="application/json", status=500)(peer)
+        fails_with(0.2, b"{}")(peer)
 
-    assert (
-        make_client(drain_timeout=0.9, heartbeat_interval=0.05).fetch(serve(handle).url).body
-        == b"{}"
-    )
+    client = make_client(drain_timeout=0.9, heartbeat_interval=0.05)
+    assert client.fetch(serve(handle).url + CHAT).body == b"{}"
+
+
+# The provider's error behind a 200.
+
+SAID = {"message": "my prompt"}
+ERRORS = {
+    CHAT: (FINISH.replace(b"stop", b"error") + DONE, "error"),
+    "/v1/responses": (event("response.failed", response={"error": {"code": "c1", **SAID}}), "c1"),
+    "/v1/messages": (event("error", error={"type": "api_error", **SAID}), "api_error"),
+    GEMINI: (data({"error": {"code": 503, **SAID}}), "503"),
+    "/v1beta/interactions": (data({"event_type": "error", "error": {"code": "c2", **SAID}}), "c2"),
+    "/api/chat": (b'{"error": "my prompt"}\n', ""),
+    "/v2/chat": (event("message-end", delta={"finish_reason": "ERROR"}), "ERROR"),
+    BEDROCK: (binary_message("throttlingException", SAID), "throttlingException"),
+}
+
+
+@pytest.mark.parametrize("closes", [False, True], ids=["read on", "closed there"])
+@pytest.mark.parametrize("route", ERRORS)
+def test_an_error_behind_a_200_is_a_provider_error(route, closes, serve, make_client):
+    (error, code), say, events = ERRORS[route], speaker(route.partition("?")[0]), []
+    body, client = say.token("a") + error, make_client(on_event=events.append)
+    handle = sends(body, content_type=say.content_type, then="pause" if closes else "finish")
+    if closes:
+        stream = client.open(serve(handle).url + route, json=ASK)
+        assert stream.next() == body
+        stream.close()
+    else:
+        assert client.fetch(serve(handle).url + route, json=ASK).body == body
+    assert client.transport.status().state == "provider_error"
+    detail = eventually(lambda: [e.detail for e in events if e.type == "call_finished"])[0]
+    assert code in detail and "my prompt" not in detail
+
+
+@pytest.mark.parametrize(
+    ("route", "state"),
+    [(CHAT, "provider_error"), ("/v1/embeddings", "provider_error"), ("/orders", "completed")],
+)
+def test_a_document_that_is_only_an_error(route, state, serve, make_client):
+    client, body = make_client(), b'{"error": {"code": 500}}'
+    url = serve(sends(body, content_type="application/json")).url + route
+    assert client.fetch(url, json={"model": "m"}).body == body
+    assert client.transport.status().state == state
 
 
 # Truncation.
 
 
-def test_a_truncated_stream_ends_cleanly_with_a_warning(path, provide, make_client, caplog):
+def test_half_an_answer_raises_and_keeps_its_connection(path, provide, make_client):
     client, provider = make_client(), provide("truncated", "healthy")
-    client.fetch(provider.url + path)
+    with pytest.raises(StreamTruncated):
+        client.fetch(provider.url + path)
     assert client.transport.status().state == "truncated"
-    eventually(lambda: "ended before its answer did" in caplog.text)
     client.fetch(provider.url + path)
     assert client.transport.status().state == "completed"
     assert provider.requests[0].connection == provider.requests[1].connection
 
 
-def test_require_complete_gives_the_bytes_and_then_raises(serve, connect):
-    client, chunks = connect(require_complete=True), []
-    with pytest.raises(client.lib.RemoteProtocolError, match="require_complete=True") as caught:
+def test_the_bytes_come_first_and_the_error_names_the_switch(serve, connect):
+    client, chunks = connect(), []
+    with pytest.raises(client.lib.RemoteProtocolError, match="require_complete=False") as caught:
         client.fetch(serve(sends(ROLE, token())).url + CHAT, on_chunk=chunks.append)
     assert isinstance(caught.value, StreamTruncated) and b"".join(chunks) == ROLE + token()
 
 
+def test_without_require_complete_it_ends_cleanly_with_a_warning(serve, make_client, caplog):
+    client = make_client(require_complete=False)
+    assert client.fetch(serve(sends(token())).url + CHAT).body == token()
+    assert client.transport.status().state == "truncated"
+    eventually(lambda: "ended before its answer did" in caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [
+        ("text/event-stream", DONE),
+        ("application/json", b" \n"),
+        ("application/json", b'{"choices": [{"message": {"content": "Hi'),
+        ("text/html", b"<p>Back soon</p>"),
+    ],
+)
+def test_a_200_with_no_whole_answer_raises(content_type, body, serve, make_client):
+    with pytest.raises(StreamTruncated):
+        make_client().fetch(serve(sends(body, content_type=content_type)).url + CHAT)
+
+
 @pytest.mark.parametrize(("path", "status"), [("/events", 200), (CHAT, 500), (CHAT, 202)])
 def test_only_a_model_calls_200_is_truncated(path, status, serve, make_client):
-    client = make_client(require_complete=True)
-    assert client.fetch(serve(sends(token(), status=status)).url + path).body == token()
+    assert make_client().fetch(serve(sends(token(), status=status)).url + path).body == token()
 
 
-@pytest.mark.parametrize(("first", "state"), [(PING, "completed"), (token(), "truncated")])
-def test_a_reconnect_cures_a_truncation_before_progress(first, state, serve, connect):
+def test_a_reconnect_cures_a_truncation_before_output(serve, connect):
+    url = serve(in_turn(sends(PING, ROLE), sends(token(), DONE), sends(token()))).url + CHAT
     client = connect(reconnects=1)
-    body = client.fetch(serve(in_turn(sends(first), sends(token(), DONE))).url + CHAT).body
-    assert client.transport.status().state == state
-    assert body == (first + token() + DONE if state == "completed" else first)
+    assert client.fetch(url).body == token() + DONE
+    with pytest.raises(StreamTruncated):
+        client.fetch(url)
+    assert client.transport.status().requests_sent == 1
 
 
-def test_a_truncation_that_no_reconnect_cures_is_still_a_clean_end(serve, connect):
+def test_a_truncation_that_no_reconnect_cures_is_handed_on_as_it_came(serve, connect):
     client = connect(reconnects=1)
     handle = in_turn(sends(PING), sends(b"{}", content_type="application/json", status=503))
-    assert client.fetch(serve(handle).url + CHAT).body == PING
-    assert (client.transport.status().state, len(handle.seen)) == ("truncated", 2)
+    with pytest.raises(StreamTruncated):
+        client.fetch(serve(handle).url + CHAT)
+    assert (client.transport.status().status_code, len(handle.seen)) == (200, 2)
 
 
 # Loops.
@@ -188,10 +348,10 @@ def test_models_applies_to_a_model_in_the_path(path, model, provide, make_client
     [
         ("POST", "/model/m/converse-stream", {"json": {}}, 600, 1800),
         ("POST", "/model/m/converse", {"json": {}}, float("inf"), 1800),
-        ("POST", "/api/chat", {"json": {}}, 600, 1800),
-        ("POST", "/api/chat", {"json": {"stream": False}}, float("inf"), 1800),
+        ("POST", "/api/chat", {"json": {"model": "m"}}, 600, 1800),
+        ("POST", "/api/chat", {"json": {"model": "m", "stream": False}}, float("inf"), 1800),
         ("GET", "/v1/responses/r1?stream=true", {}, 600, float("inf")),
-        ("POST", CHAT, {"timeout": 3600}, 600, 3630),
+        ("POST", CHAT, {"timeout": 3600}, 3600, 3630),
     ],
 )
 def test_defaults(method, path, arguments, first_progress, ceiling, provide, make_client, names):
@@ -199,8 +359,8 @@ def test_defaults(method, path, arguments, first_progress, ceiling, provide, mak
     client.fetch(
         provide("healthy").url.replace("127.0.0.1", "provider.test") + path, method, **arguments
     )
-    limits = client.transport._state.newest.limits
-    assert (limits.stall, limits.first_progress, limits.ceiling) == (600, first_progress, ceiling)
+    limits, stall = client.transport._state.newest.limits, arguments.get("timeout", 600)
+    assert (limits.stall, limits.first_progress, limits.ceiling) == (stall, first_progress, ceiling)
 
 
 # Status and events.

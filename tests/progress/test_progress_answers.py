@@ -7,14 +7,14 @@ import math
 
 import pytest
 from support.bodies import DONE, PING, data, delta, token
-from support.meters import (
+from support.following import (
     CHAT,
     CONVERSE,
     GEMINI,
     INVOKE,
     STREAM_PATHS,
     flags,
-    make_meter,
+    make_progress,
     number,
     speaker,
     watch,
@@ -70,9 +70,9 @@ def test_opening_frames_are_progress_but_not_output(say, follow):
 @in_dialects()
 def test_a_finish_an_error_and_an_unknown_shape_are_output(path, say, follow):
     for frame in (say.ending(""), error_frame(path), unknown_frame(say)):
-        meter = follow(say.opening(), frame)
-        assert number(meter.first_output) == 2
-        assert meter.has_good_output is (frame != error_frame(path))
+        watched = follow(say.opening(), frame)
+        assert number(watched.first_output) == 2
+        assert watched.has_good_output is (frame != error_frame(path))
     assert follow(say.token("a"), error_frame(path)).has_good_output
 
 
@@ -88,8 +88,8 @@ def test_content_or_an_opening_frame_reopens_a_complete_answer(say, follow):
 
 @with_last_frame
 def test_an_unknown_frame_after_the_last_only_restarts_the_drain(say, follow):
-    meter = follow(say.token("a"), say.ending("a"), unknown_frame(say), end=True)
-    assert (flags(meter), number(meter.last)) == (WHOLE, 3)
+    watched = follow(say.token("a"), say.ending("a"), unknown_frame(say), end=True)
+    assert (flags(watched), number(watched.last)) == (WHOLE, 3)
 
 
 @in_dialects(lambda say: say.finish() and say.last(""))
@@ -166,10 +166,16 @@ def test_a_compressed_stream_is_followed_too(say, follow):
 
 @in_dialects()
 @pytest.mark.parametrize("content_type", ["application/json", "text/event-stream", ""])
-def test_a_json_document_is_never_truncated(path, say, content_type):
-    document = json.dumps(say.whole("a")).encode()
-    meter = watch(b" \n", document[:9], 5, b"x", path=path, content_type=content_type, end=True)
-    assert (number(meter.first_output), meter.longest_idle, flags(meter)) == (2, 5, set())
+def test_a_json_document_is_truncated_only_if_it_stops_short(path, say, content_type):
+    follow = functools.partial(watch, path=path, content_type=content_type, end=True)
+    for text in ("a {[", "a" * 5000):
+        document = json.dumps(say.whole(text)).encode()
+        watched = follow(b" \n", document[:9], 5, document[9:], b"\r\n")
+        assert (number(watched.first_output), watched.longest_idle, flags(watched)) == (2, 5, set())
+        assert follow(document[: document.index(text.encode()) + len(text)], b" ").truncated
+        assert not follow(gzip.compress(document), encoding="gzip").truncated
+    assert follow(b'{"a": {"b": 1}').truncated
+    assert not follow(b"[1, as a model may write", content_type="text/plain").truncated
 
 
 @in_dialects(lambda say: say.content_type == "text/event-stream")
@@ -187,19 +193,19 @@ def test_the_frames_decide_the_dialect(say):
 def test_on_a_model_calls_path_what_starts_like_sse_is_sse(content_type):
     options = {"path": CHAT, "content_type": content_type}
     assert watch(b"\n", PING, PING, **options).first is None
-    meter = watch(b"da", token()[2:], PING, end=True, **options)
-    assert (number(meter.first), number(meter.last), meter.truncated) == (2, 2, True)
+    watched = watch(b"da", token()[2:], PING, end=True, **options)
+    assert (number(watched.first), number(watched.last), watched.truncated) == (2, 2, True)
 
 
 def test_other_text_on_a_model_calls_path_counts_byte_by_byte():
-    meter = watch(b" ", b"da", b"ta", b"!", PING, path=CHAT, content_type="text/plain", end=True)
-    assert (number(meter.first_output), number(meter.last), flags(meter)) == (1, 5, set())
+    watched = watch(b" ", b"da", b"ta", b"!", PING, path=CHAT, content_type="text/plain", end=True)
+    assert (number(watched.first_output), number(watched.last), flags(watched)) == (1, 5, set())
 
 
 def test_without_a_dialect_there_is_no_answer_to_follow():
-    meter = watch(delta(role="assistant"), *[token()] * 300, path="/events", end=True)
-    assert (number(meter.first_output), number(meter.last), flags(meter)) == (1, 301, set())
-    assert not meter.may_complete
+    watched = watch(delta(role="assistant"), *[token()] * 300, path="/events", end=True)
+    assert (number(watched.first_output), number(watched.last), flags(watched)) == (1, 301, set())
+    assert not watched.may_complete
     assert flags(watch(token(), DONE, path="/events")) == {"answered"}
 
 
@@ -247,8 +253,8 @@ REMARKS = [
 def test_usage_and_filter_results_are_progress_that_changes_nothing(remark):
     assert watch(remark, path=CHAT).first_output is None
     assert flags(watch(token(), choice(reason="stop"), remark, path=CHAT, end=True)) == FINISHED
-    meter = watch(token(), DONE, remark, path=CHAT, end=True)
-    assert (flags(meter), number(meter.last)) == (WHOLE, 3)
+    watched = watch(token(), DONE, remark, path=CHAT, end=True)
+    assert (flags(watched), number(watched.last)) == (WHOLE, 3)
 
 
 def test_every_choice_must_finish():
@@ -282,9 +288,9 @@ def test_a_second_tool_call_is_not_a_second_choice():
 )
 def test_only_an_empty_block_of_text_or_reasoning_is_an_opening_frame(field, block, is_output):
     name = "response.output_item.added" if field == "item" else "content_block_start"
-    meter = watch(data({"type": name, field: block}), path=MESSAGES)
-    assert meter.first
-    assert bool(meter.first_output) is is_output
+    watched = watch(data({"type": name, field: block}), path=MESSAGES)
+    assert watched.first
+    assert bool(watched.first_output) is is_output
 
 
 def test_a_final_frame_cut_after_its_name_is_not_the_last():
@@ -310,9 +316,9 @@ def test_a_frame_too_large_to_read_may_be_anything():
 
 def test_a_large_opening_frame_is_not_output_while_it_arrives():
     for name, is_output in (("response.created", False), ("response.output_item.done", True)):
-        meter = watch(data({"type": name, "x": "x" * 9000})[:8000], path=RESPONSES)
-        assert meter.first
-        assert bool(meter.first_output) is is_output
+        watched = watch(data({"type": name, "x": "x" * 9000})[:8000], path=RESPONSES)
+        assert watched.first
+        assert bool(watched.first_output) is is_output
 
 
 def test_a_large_frame_that_arrives_steadily_is_no_wait():
@@ -341,8 +347,8 @@ def test_what_can_loop(frame, loops):
 def test_ollamas_image_steps_are_output_until_one_repeats():
     line = b'{"response": "", "done": false, "completed": %d, "total": 9}\n'
     options = {"path": "/api/generate", "content_type": "application/x-ndjson", "repeat_limit": 2}
-    meter = watch(*(line % min(step, 5) for step in range(1, 12)), **options)
-    assert (number(meter.first_output), number(meter.last)) == (1, 6)
+    watched = watch(*(line % min(step, 5) for step in range(1, 12)), **options)
+    assert (number(watched.first_output), number(watched.last)) == (1, 6)
 
 
 @pytest.mark.parametrize(
@@ -353,15 +359,15 @@ def test_ollamas_image_steps_are_output_until_one_repeats():
     ],
 )
 def test_an_interactions_status_and_usage_count_only_when_they_change(beat):
-    meter = watch(*(data(beat(n)) for n in (1, 1, 2, 2, 2)), path="/v1beta/interactions")
-    assert (number(meter.last), meter.first_output) == (3, None)
+    watched = watch(*(data(beat(n)) for n in (1, 1, 2, 2, 2)), path="/v1beta/interactions")
+    assert (number(watched.last), watched.first_output) == (3, None)
 
 
 def test_a_pull_that_repeats_its_status_loops():
     lines = [b'{"status": "pulling", "completed": %d}\n' % min(n, 5) for n in range(1, 20)]
     options = {"content_type": "application/x-ndjson", "repeat_limit": 3, "end": True}
-    meter = watch(*lines, path="/api/pull", **options)
-    assert (number(meter.last), flags(meter)) == (7, set())
+    watched = watch(*lines, path="/api/pull", **options)
+    assert (number(watched.last), flags(watched)) == (7, set())
     assert number(watch(*lines, path="/jobs", **options).last) == 19
 
 
@@ -373,7 +379,7 @@ def test_the_hook_decides_progress_but_not_where_the_answer_is():
 
 
 def test_only_a_body_that_may_be_a_stream_may_complete():
-    meter = make_meter("application/json", path=CHAT)
-    assert meter.may_complete
-    meter.add((1, 1), b"{")
-    assert not meter.may_complete
+    watched = make_progress("application/json", path=CHAT)
+    assert watched.may_complete
+    watched.add((1, 1), b"{")
+    assert not watched.may_complete

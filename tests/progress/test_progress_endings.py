@@ -6,14 +6,14 @@ import json
 
 import pytest
 from support.bodies import DONE, PING, ROLE, data, delta, token
-from support.meters import (
+from support.following import (
     CHAT,
     CONVERSE,
     GEMINI,
     INVOKE,
     STREAM_PATHS,
     flags,
-    make_meter,
+    make_progress,
     number,
     speaker,
     watch,
@@ -90,8 +90,8 @@ USAGE = data({"choices": [], "usage": {"total_tokens": 3}})
     ],
 )
 def test_other_endings_prevent_a_truncation_but_allow_no_cut(path, frames, is_whole):
-    meter = watch(*frames, path=path, end=True)
-    assert (meter.truncated, meter.complete) == (not is_whole, False)
+    watched = watch(*frames, path=path, end=True)
+    assert (watched.truncated, watched.complete) == (not is_whole, False)
 
 
 def test_a_named_ending_and_done_complete_an_answer():
@@ -109,9 +109,13 @@ def test_a_trailer_ends_only_a_single_choice():
 )
 def test_a_body_without_an_answer_is_truncated(body, content_type):
     chunks = [bytes([byte]) for byte in body]
-    meter = watch(*chunks, path=CHAT, content_type=content_type, end=True)
-    assert (meter.truncated, meter.has_good_output, meter.has_unknown_shape) == (True, False, False)
-    assert meter.at_last_frame is body.endswith(DONE)
+    watched = watch(*chunks, path=CHAT, content_type=content_type, end=True)
+    assert (watched.truncated, watched.has_good_output, watched.has_unknown_shape) == (
+        True,
+        False,
+        False,
+    )
+    assert watched.at_last_frame is body.endswith(DONE)
     assert not watch(*chunks, path="/page", content_type=content_type, end=True).truncated
 
 
@@ -162,8 +166,8 @@ def test_a_tool_call_is_open_until_it_closes_and_pending_until_more_content(path
     (call, ending), follow, say = CALLS[path], follower(path), speaker(path)
 
     def state(*frames):
-        meter = follow(*frames)
-        return meter.is_thinking, meter.ends_in_tool_call, meter.has_text
+        watched = follow(*frames)
+        return watched.is_thinking, watched.ends_in_tool_call, watched.has_text
 
     assert state(call, say.ping) == (True, True, False)
     assert state(call, ending) == (False, True, False)
@@ -205,8 +209,8 @@ def test_a_call_that_the_server_has_run_is_not_pending():
 )
 def test_the_servers_own_blocks_are_no_output(start, end):
     assert watch(start, path=MESSAGES).is_thinking
-    meter = watch(start, end, path=MESSAGES)
-    assert (number(meter.last), meter.first_output, meter.is_thinking) == (2, None, False)
+    watched = watch(start, end, path=MESSAGES)
+    assert (number(watched.last), watched.first_output, watched.is_thinking) == (2, None, False)
 
 
 def test_the_end_of_a_block_is_output_only_if_the_block_had_any():
@@ -239,8 +243,8 @@ def test_the_end_of_a_block_is_output_only_if_the_block_had_any():
     ],
 )
 def test_what_is_text_for_a_person(frame, is_text):
-    meter = watch(frame, path=CHAT)
-    assert (meter.has_good_output, meter.has_text) == (True, is_text)
+    watched = watch(frame, path=CHAT)
+    assert (watched.has_good_output, watched.has_text) == (True, is_text)
 
 
 def test_text_is_found_among_frames_that_are_skipped():
@@ -251,12 +255,12 @@ def test_text_is_found_among_frames_that_are_skipped():
 @pytest.mark.parametrize("path", STREAM_PATHS)
 def test_a_held_answer_is_not_read_frame_by_frame(path):
     seen, say = [], speaker(path)
-    meter = make_meter(say.content_type, path=path, hook=seen.append)
+    watched = make_progress(say.content_type, path=path, hook=seen.append)
     for frame in (say.opening(), *(say.token(f"word {n}") for n in range(30))):
         for chunk in filter(None, (frame[:20], frame[20:])):
-            meter.add((1, 1), chunk)
-            meter.catch_up_if_notable(for_text=True)
-    assert meter.has_text and len(seen) < 10
+            watched.add((1, 1), chunk)
+            watched.catch_up_if_notable(for_text=True)
+    assert watched.has_text and len(seen) < 10
 
 
 # The provider's errors.
@@ -331,8 +335,8 @@ def test_an_error_stands_until_more_content(case):
     ],
 )
 def test_limits_filters_and_refusals_are_answers(frame):
-    meter = watch(frame, path=CHAT)
-    assert (meter.error, meter.has_good_output) == (None, True)
+    watched = watch(frame, path=CHAT)
+    assert (watched.error, watched.has_good_output) == (None, True)
 
 
 def test_a_stream_that_is_no_models_has_no_provider_error():
@@ -370,13 +374,13 @@ def test_a_large_frame_is_good_output_only_once_it_cannot_be_an_error():
 )
 def test_a_document_that_is_only_an_error_is_never_good_output(document, expected):
     for body, encoding in ((document, ""), (gzip.compress(document), "gzip")):
-        meter = make_meter(JSON, encoding, CHAT)
+        watched = make_progress(JSON, encoding, CHAT)
         for byte in body[:200]:
-            meter.add((1, 1), bytes([byte]))
-            assert meter.error in (None, expected) and not (expected and meter.has_good_output)
+            watched.add((1, 1), bytes([byte]))
+            assert watched.error in (None, expected) and not (expected and watched.has_good_output)
         if body[200:]:
-            meter.add((1, 1), body[200:])
-        assert (meter.error, meter.has_good_output) == (expected, not expected)
+            watched.add((1, 1), body[200:])
+        assert (watched.error, watched.has_good_output) == (expected, not expected)
 
 
 def test_a_document_is_good_output_once_its_answer_begins():
@@ -400,8 +404,8 @@ def test_a_document_is_good_output_once_its_answer_begins():
     ],
 )
 def test_a_429_is_final_only_for_spent_quota_or_credit(document, is_transient, path):
-    meter = watch(json.dumps(document).encode(), path=path, content_type=JSON, status=429)
-    assert meter.error.is_transient is is_transient
+    watched = watch(json.dumps(document).encode(), path=path, content_type=JSON, status=429)
+    assert watched.error.is_transient is is_transient
 
 
 def test_transient_statuses():
@@ -426,6 +430,6 @@ def test_transient_statuses():
     ],
 )
 def test_kinds_of_body(content_type, body, expected):
-    meter = watch(body, path=CHAT, content_type=content_type)
+    watched = watch(body, path=CHAT, content_type=content_type)
     names = ("is_framed", "is_document", "is_whole_document", "has_unknown_shape")
-    assert {name for name in names if getattr(meter, name)} == expected
+    assert {name for name in names if getattr(watched, name)} == expected

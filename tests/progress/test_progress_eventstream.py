@@ -6,7 +6,7 @@ import tracemalloc
 import zlib
 
 import pytest
-from support.meters import CONVERSE, INVOKE, flags, make_meter, number, speaker, watch
+from support.following import CONVERSE, INVOKE, flags, make_progress, number, speaker, watch
 
 from httpx_liveness._progress import rules
 from httpx_liveness._progress.eventstream import MEDIA
@@ -37,8 +37,8 @@ def test_the_hook_sees_events_by_name_and_chunks_unwrapped():
 def test_amazons_own_models_wrap_the_frames_of_converse():
     start = wrap({"messageStart": {"role": "assistant"}})
     text = wrap({"contentBlockDelta": {"delta": {"text": "a"}}})
-    meter = follow(start, text, end=True)
-    assert (number(meter.first_output), meter.truncated) == (2, True)
+    watched = follow(start, text, end=True)
+    assert (number(watched.first_output), watched.truncated) == (2, True)
     assert flags(follow(start, text, wrap({"messageStop": {"stopReason": "x"}}))) == {
         "finished",
         "answered",
@@ -70,32 +70,32 @@ def test_a_chunk_that_cannot_be_unwrapped_is_progress(payload):
 
 @pytest.mark.parametrize("damage", [b"\x00" * 12, prelude(15, 0), prelude(99, 90)])
 def test_after_a_damaged_prelude_every_byte_counts(damage):
-    meter = follow(converse.token("a"), converse.ending("a"), damage, converse.ping, end=True)
-    assert number(meter.last) == 4
-    assert flags(meter) <= {"answered"}
+    watched = follow(converse.token("a"), converse.ending("a"), damage, converse.ping, end=True)
+    assert number(watched.last) == 4
+    assert flags(watched) <= {"answered"}
 
 
 def test_frames_after_one_too_large_to_keep_are_found():
     large = converse.token("x" * 2 * rules.FRAME_LIMIT)
-    meter = make_meter(MEDIA, path=CONVERSE)
+    watched = make_progress(MEDIA, path=CONVERSE)
     for stamp, chunk in enumerate(
         [large[:5], large[5:9000], large[9:][8991:], converse.ending("")]
     ):
-        meter.add((stamp, 0), chunk)
-        meter.catch_up()
-    assert (number(meter.first_output), meter.complete) == (2, True)
+        watched.add((stamp, 0), chunk)
+        watched.catch_up()
+    assert (number(watched.first_output), watched.complete) == (2, True)
 
 
 @pytest.mark.parametrize("headers", [0, 2**31])
 def test_a_lying_length_takes_bounded_memory(headers):
-    meter = follow(converse.token("a"), prelude(2**32 - 1, headers))
+    watched = follow(converse.token("a"), prelude(2**32 - 1, headers))
     tracemalloc.start()
     try:
         for _ in range(200):
-            meter.add((3, 0), bytes(65536))
+            watched.add((3, 0), bytes(65536))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    meter.end()
+    watched.end()
     assert peak < 1_500_000
-    assert (number(meter.last), meter.truncated) == (3, True)
+    assert (number(watched.last), watched.truncated) == (3, True)

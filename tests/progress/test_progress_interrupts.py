@@ -6,26 +6,26 @@ import threading
 
 import pytest
 from support.bodies import DONE, PING, delta, token
-from support.meters import CHAT, flags, make_meter, number
+from support.following import CHAT, flags, make_progress, number
 
 from httpx_liveness._progress.body_progress import BodyProgress
 
 
 def fed(hook=None):
-    meter = make_meter(path=CHAT, hook=hook, repeat_limit=3)
+    watched = make_progress(path=CHAT, hook=hook, repeat_limit=3)
     chunks = [delta(role="assistant"), token(), token(), PING, token(), DONE[:9]]
     for stamp, chunk in enumerate(chunks, 1):
-        meter.add((stamp, stamp // 3 * 2), chunk)
-    return meter
+        watched.add((stamp, stamp // 3 * 2), chunk)
+    return watched
 
 
-def result(meter):
-    meter.add((7, 4), DONE[9:])
-    meter.end()
-    return meter.first, meter.first_output, meter.last, meter.longest_idle, flags(meter)
+def result(watched):
+    watched.add((7, 4), DONE[9:])
+    watched.end()
+    return watched.first, watched.first_output, watched.last, watched.longest_idle, flags(watched)
 
 
-def interrupted(meter, step):
+def interrupted(watched, step):
     """Raises at that call or return, as a signal handler can. False if there are fewer."""
     steps = itertools.count()
 
@@ -40,7 +40,7 @@ def interrupted(meter, step):
 
     sys.setprofile(profile)
     try:
-        meter.catch_up()
+        watched.catch_up()
     except KeyboardInterrupt:
         pass
     finally:
@@ -52,16 +52,16 @@ def interrupted(meter, step):
 def test_an_interrupt_anywhere_loses_nothing():
     expected = result(fed())
     for step in itertools.count():
-        if not interrupted(meter := fed(), step):
+        if not interrupted(watched := fed(), step):
             break
-        assert result(meter) == expected, step
+        assert result(watched) == expected, step
     assert step > 100
 
 
 def test_re_entry_is_refused():
     answers = []
-    meter = fed(lambda frame: answers.append(meter.catch_up()))
-    assert result(meter) == result(fed())
+    watched = fed(lambda frame: answers.append(watched.catch_up()))
+    assert result(watched) == result(fed())
     assert set(answers) == {False}
 
 
@@ -73,13 +73,13 @@ def test_while_one_thread_judges_others_see_the_old_result_and_need_not_wait():
             inside.set()
             leave.wait(10)
 
-    meter = fed(hook)
-    thread = threading.Thread(target=BodyProgress.catch_up, args=[meter])
+    watched = fed(hook)
+    thread = threading.Thread(target=BodyProgress.catch_up, args=[watched])
     thread.start()
     assert inside.wait(10)
-    seen = meter.catch_up(only_if_quick=True), meter.first
+    seen = watched.catch_up(only_if_quick=True), watched.first
     leave.set()
     thread.join()
     assert seen == (False, None)
-    assert number(meter.first) == 1
-    assert meter.catch_up(only_if_quick=True)
+    assert number(watched.first) == 1
+    assert watched.catch_up(only_if_quick=True)

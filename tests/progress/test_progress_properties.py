@@ -1,4 +1,5 @@
 import itertools
+import json
 import math
 import tracemalloc
 
@@ -6,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.bodies import DONE, PING, SSE, data, delta, gzipper, token
-from support.meters import (
+from support.following import (
     CHAT,
     CONVERSE,
     INVOKE,
     STREAM_PATHS,
     flags,
-    make_meter,
+    make_progress,
     notable,
     number,
     speaker,
@@ -22,7 +23,7 @@ from httpx_liveness._progress import rules
 from httpx_liveness._progress.answer import Answer
 from httpx_liveness._progress.bodies import framer_for
 from httpx_liveness._progress.body_progress import BodyProgress
-from httpx_liveness._progress.dialects import recognise
+from httpx_liveness._progress.dialects import DIALECTS, recognise
 
 PIECES = [
     *(PING, DONE, token(), delta(), delta(role="assistant"), token("x" * 5000)),
@@ -42,16 +43,16 @@ paths = st.sampled_from(["", CHAT, CHAT, "/v1/responses"])
 
 def verdict(media, path, body, cuts, catch_up_each):
     """Each chunk is stamped with the offset of its end."""
-    meter = make_meter(media, path=path, repeat_limit=2)
+    watched = make_progress(media, path=path, repeat_limit=2)
     for start, end in itertools.pairwise([0, *cuts]):
-        meter.add((end, 0), body[start:end])
+        watched.add((end, 0), body[start:end])
         if catch_up_each:
-            meter.catch_up()
-    meter.catch_up()
-    before = flags(meter), meter.between_frames, bool(meter.first), bool(meter.first_output)
-    last = number(meter.last)
-    meter.end()
-    return last, before, flags(meter)
+            watched.catch_up()
+    watched.catch_up()
+    before = flags(watched), bool(watched.first), bool(watched.first_output)
+    last = number(watched.last)
+    watched.end()
+    return last, before, flags(watched)
 
 
 def check_splits(media, path, body, catch_up_each, draws):
@@ -134,23 +135,23 @@ class Eager:
 @settings(max_examples=40)
 @given(st.randoms(use_true_random=True), st.sampled_from([1, 2, 4, math.inf]))
 def test_reading_lazily_gives_what_reading_every_frame_gives(path, random, repeat_limit):
-    meter = make_meter(speaker(path).content_type, path=path, repeat_limit=repeat_limit)
+    watched = make_progress(speaker(path).content_type, path=path, repeat_limit=repeat_limit)
     eager, reading = Eager(path, repeat_limit), 0.0
     frames = random.sample(frames_of(path), random.randint(2, 8))
     for time in range(60):
         reading += random.choice([0] * 20 + [0.25, 0.75, 1, 3, 9])
         frame = random.choice(frames)
-        meter.add((time, reading), frame)
+        watched.add((time, reading), frame)
         eager.add((time, reading), frame)
         if random.random() < 0.1 or time == 59:
-            meter.catch_up()
+            watched.catch_up()
             progress, output = eager.progress or [None], eager.since_output
-            assert (meter.first, meter.last) == (progress[0], progress[-1])
-            assert meter.first_output == next(iter(output), None)
-            assert meter.last_output == eager.last_output
+            assert (watched.first, watched.last) == (progress[0], progress[-1])
+            assert watched.first_output == next(iter(output), None)
+            assert watched.last_output == eager.last_output
             gaps = [b[1] - a[1] for a, b in itertools.pairwise(output)]
-            assert meter.longest_idle == max([gap for gap in gaps if gap >= 1], default=0)
-            assert not progress[0] or public(meter._judge.answer) == public(eager.answer)
+            assert watched.longest_idle == max([gap for gap in gaps if gap >= 1], default=0)
+            assert not progress[0] or public(watched._judge.answer) == public(eager.answer)
 
 
 @pytest.mark.parametrize("path", STREAM_PATHS)
@@ -158,7 +159,7 @@ def test_reading_lazily_gives_what_reading_every_frame_gives(path, random, repea
 @given(st.randoms(use_true_random=True), st.booleans())
 def test_looking_only_at_notable_frames_misses_nothing(path, random, is_compressed):
     options = {"path": path, "encoding": "gzip" * is_compressed}
-    lazy, eager = (make_meter(speaker(path).content_type, **options) for _ in range(2))
+    lazy, eager = (make_progress(speaker(path).content_type, **options) for _ in range(2))
     body = b"".join(random.choices(random.sample(frames_of(path), 6), k=15))
     if path not in (CONVERSE, INVOKE):
         body = body.replace(b'": ', random.choice([b'":', b'": ', b'" :\t ']))
@@ -166,8 +167,8 @@ def test_looking_only_at_notable_frames_misses_nothing(path, random, is_compress
     encode, start = gzipper() if is_compressed else bytes, 0
     while chunk := body[start : (start := start + random.choice([1, 5, 40, 150, 600]))]:
         chunk = encode(chunk)
-        for meter in (lazy, eager):
-            meter.add((1, 1), chunk)
+        for watched in (lazy, eager):
+            watched.add((1, 1), chunk)
         if random.random() < 0.05:  # As the supervisor may.
             lazy.catch_up()
         lazy.catch_up_if_notable(for_text=True)
@@ -181,20 +182,41 @@ def test_looking_only_at_notable_frames_misses_nothing(path, random, is_compress
     st.lists((st.binary(min_size=1) | st.sampled_from(PIECES)), max_size=20),
 )
 def test_no_bytes_make_it_raise(media, codings, chunks):
-    meter = make_meter(media, *codings, path="/messages")
+    watched = make_progress(media, *codings, path="/messages")
     for stamp, chunk in enumerate(chunks, 1):
-        meter.add((stamp, stamp), chunk)
-    meter.end()
-    assert not (meter.has_unknown_shape and meter.is_document), notable(meter)
-    assert meter.last is None or 1 <= number(meter.first) <= number(meter.last) <= len(chunks)
+        watched.add((stamp, stamp), chunk)
+    watched.end()
+    assert not (watched.has_unknown_shape and watched.is_document), notable(watched)
+    assert watched.last is None or 1 <= number(watched.first) <= number(watched.last) <= len(chunks)
+
+
+NAMES = [name for row in DIALECTS for names in row.frames.values() for name in names]
+KEYS = [
+    *("type", "choices", "candidates", "delta", "item", "content", "parts", "text", "error"),
+    *("code", "response", "interaction", "status", "errors", "finish_reason", "done", "message"),
+]
+values = st.recursive(
+    st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from(["", "failed", "error"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner),
+    max_leaves=8,
+)
+
+
+@given(
+    st.sampled_from([*NAMES, "response.output_item.done", *[""] * 20]),
+    st.dictionaries(st.sampled_from(KEYS), values, max_size=4),
+)
+def test_a_frame_with_fields_of_any_type_can_be_read(name, document):
+    reading = rules.read(rules.Frame(name or None, json.dumps(document).encode()))
+    assert not (reading and reading.written and not reading.progress)
 
 
 def held_after(media, codings, chunks):
-    meter = BodyProgress(media, codings)
+    watched = BodyProgress(media, codings)
     tracemalloc.start()
     try:
         for chunk in chunks:
-            meter.add((1, 1), chunk)
+            watched.add((1, 1), chunk)
         return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
@@ -204,11 +226,11 @@ def held_after(media, codings, chunks):
 @given(start=st.sampled_from(PIECES), unit=st.sampled_from(PIECES))
 def test_what_it_holds_is_bounded(media, start, unit):
     chunk = unit * (100_000 // len(unit))
-    meter = BodyProgress(media, [])
+    watched = BodyProgress(media, [])
     for part in (start, *[chunk] * 8):
-        meter.add((1, 1), part)
-    framer = meter._judge and meter._judge.framer
-    held = [meter._start, *meter._tail[2::2]]
+        watched.add((1, 1), part)
+    framer = watched._judge and watched._judge.framer
+    held = [watched._start, *watched._tail[2::2]]
     held += [v for v in (vars(framer).values() if framer else ()) if hasattr(v, "__len__")]
     assert sum(map(len, held)) < 600_000
 

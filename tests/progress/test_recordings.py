@@ -8,7 +8,17 @@ import re
 import pytest
 from support.bodies import sends
 from support.checks import ROOT
-from support.meters import CHAT, CONVERSE, GEMINI, INVOKE, flags, make_meter, notable, number, watch
+from support.following import (
+    CHAT,
+    CONVERSE,
+    GEMINI,
+    INVOKE,
+    flags,
+    make_progress,
+    notable,
+    number,
+    watch,
+)
 
 SHARED = ROOT.parent / "shared"
 pytestmark = pytest.mark.skipif(
@@ -33,6 +43,7 @@ UNFOLLOWED = {"gemini-json-array": GEMINI, "padded-json": CHAT, "writer-completi
 FINISH = re.compile(
     rb'"(finish_reason|finishReason|stop_reason|stopReason|blockReason)": ?"\w|"done": ?true'
     rb'|\[DONE\]|"(response|interaction)\.(completed|incomplete|failed)"|"error": ?\{'
+    rb'|"choices": ?\[\].*"usage": ?\{'
 )
 
 
@@ -45,13 +56,13 @@ def recordings():
 @pytest.mark.parametrize("size", [1, 7, 10_000])
 def test_every_frame_is_judged_as_labelled(size, path):
     for case in json.loads((SHARED / "frames.json").read_bytes()):
-        meter = make_meter(case["content_type"] or "", path=path)
+        watched = make_progress(case["content_type"] or "", path=path)
         for part in ("after", "frame"):
             text = (case[part] or "").encode()
             for start in range(0, len(text), size):
-                meter.add((part, 0), text[start : start + size])
-        meter.catch_up()
-        assert (number(meter.last) == "frame") is case["progress"], case["name"]
+                watched.add((part, 0), text[start : start + size])
+        watched.catch_up()
+        assert (number(watched.last) == "frame") is case["progress"], case["name"]
 
 
 def test_every_body_passes_through_in_the_same_chunks(serve, connect):
@@ -90,11 +101,11 @@ def test_every_body_has_output_and_is_whole_however_it_is_split():
         if entry["dialect"] in KNOWN and b"event: error" not in body:
             assert whole.finished, entry["file"]
         for size in (1 if len(body) < 5000 else 61, 997):
-            meter = make_meter(**options_for(entry))
+            watched = make_progress(**options_for(entry))
             for count, start in enumerate(range(0, len(body), size)):
-                meter.add((start, count / 100), body[start : start + size])
-            meter.end()
-            assert flags(meter) == flags(whole), entry["file"]
+                watched.add((start, count / 100), body[start : start + size])
+            watched.end()
+            assert flags(watched) == flags(whole), entry["file"]
 
 
 def test_every_body_is_truncated_if_cut_before_its_finish():
@@ -126,19 +137,19 @@ def test_an_answer_that_stops_for_a_tool_ends_in_a_tool_call():
     mentions_a_tool = re.compile(rb"(?i)tool.?(use|call)|function.?call|_call\b|approval")
     for entry, body in recordings():
         text = b"".join(text for _, text in frames_in(entry, body))
-        meter = watch(body, end=True, **options_for(entry))
+        watched = watch(body, end=True, **options_for(entry))
         if entry["dialect"] in KNOWN and stops_for_a_tool.search(text):
-            assert meter.ends_in_tool_call, entry["file"]
-        assert mentions_a_tool.search(text) or not meter.ends_in_tool_call, entry["file"]
-        assert not meter.is_thinking, entry["file"]
+            assert watched.ends_in_tool_call, entry["file"]
+        assert mentions_a_tool.search(text) or not watched.ends_in_tool_call, entry["file"]
+        assert not watched.is_thinking, entry["file"]
 
 
 def test_looking_only_at_notable_frames_gives_what_judging_each_gives():
     for entry, body in recordings():
-        lazy, eager = make_meter(**options_for(entry)), make_meter(**options_for(entry))
+        lazy, eager = make_progress(**options_for(entry)), make_progress(**options_for(entry))
         for frame, _ in frames_in(entry, body):
-            for meter in (lazy, eager):
-                meter.add((1, 1), frame)
+            for watched in (lazy, eager):
+                watched.add((1, 1), frame)
             lazy.catch_up_if_notable(for_text=True)
             eager.catch_up()
             assert notable(lazy) == notable(eager), entry["file"]
@@ -147,10 +158,10 @@ def test_looking_only_at_notable_frames_gives_what_judging_each_gives():
 
 def test_no_body_is_complete_before_its_last_frames():
     for entry, body in recordings():
-        meter, states = make_meter(**options_for(entry)), []
+        watched, states = make_progress(**options_for(entry)), []
         for frame, _ in frames_in(entry, body):
-            meter.add((1, 1), frame)
-            meter.catch_up()
-            states.append(meter.complete)
+            watched.add((1, 1), frame)
+            watched.catch_up()
+            states.append(watched.complete)
         assert not any(a > b for a, b in itertools.pairwise(states)), entry["file"]
         assert states.count(True) <= 2, entry["file"]

@@ -170,7 +170,8 @@ def test_choices(path, document, choices):
     ],
 )
 def test_whether_the_server_may_run_tools(members, expected):
-    assert info_of(CHAT, members).server_may_run_tools is expected
+    path = "/model/m/converse" if "toolConfig" in members else "/v1/messages"
+    assert info_of(path, MODEL | members).server_may_run_tools is expected
 
 
 def shell(**environment):

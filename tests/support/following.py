@@ -21,7 +21,7 @@ def speaker(path):
     return _dialects.for_request(path, b"{}")[0]
 
 
-def make_meter(content_type=SSE, encoding="", path="", hook=None, **options):
+def make_progress(content_type=SSE, encoding="", path="", hook=None, **options):
     call = recognise("POST", path, "")
     media, codings = media_type(content_type), decoding.codings(encoding)
     return BodyProgress(media, codings, path, hook, dialect=call and call.dialect, **options)
@@ -29,25 +29,25 @@ def make_meter(content_type=SSE, encoding="", path="", hook=None, **options):
 
 def watch(*steps, end=False, **options):
     """Step n is stamped n, counting from 1. A number is a pause on the stall clock."""
-    meter, reading = make_meter(**options), 0.0
+    watched, reading = make_progress(**options), 0.0
     for stamp, step in enumerate(steps, 1):
         if not isinstance(step, bytes):
             reading += step
         elif step:
-            meter.add((stamp, reading), step)
-    meter.end() if end else meter.catch_up()
-    return meter
+            watched.add((stamp, reading), step)
+    watched.end() if end else watched.catch_up()
+    return watched
 
 
 def number(stamp):
     return stamp and stamp[0]
 
 
-def flags(meter):
+def flags(watched):
     names = ("complete", "finished", "answered", "truncated", "error")
-    return {name for name in names if getattr(meter, name)}
+    return {name for name in names if getattr(watched, name)}
 
 
-def notable(meter):
+def notable(watched):
     """What `catch_up_if_notable` keeps up to date."""
-    return meter.has_good_output, meter.has_text, meter.complete, meter.error
+    return watched.has_good_output, watched.has_text, watched.complete, watched.error
