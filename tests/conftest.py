@@ -9,6 +9,7 @@ from support.clients import KINDS, Client
 from support.pairs import pytest_addoption, pytest_collection_modifyitems  # noqa: F401
 from support.tls import Authority
 
+from httpx_liveness._policy import memory
 from httpx_liveness.testing import FaultyProvider
 from httpx_liveness.testing._server import Server
 
@@ -105,3 +106,10 @@ def names(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
     yield
     release.set()
+
+
+@pytest.fixture(autouse=True)
+def nothing_learnt(monkeypatch):
+    """The process remembers origins, and a later test's server may get an earlier one's port."""
+    for name in ("pace", "budget", "outages"):
+        monkeypatch.setattr(memory, name, type(getattr(memory, name))())

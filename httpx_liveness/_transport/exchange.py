@@ -261,14 +261,13 @@ class Exchange:
         attempt.pause()
         self._verdict_at_response = call.verdict
         call.respond(attempt.head)
-        status = response.status_code
+        body, status = self.library.stream_class(body_class)(self), response.status_code
         is_upgrade = status == 101 or (self._request.method == "CONNECT" and 200 <= status < 300)
         if is_upgrade:
             attempt.lease.hand_over()
         if is_upgrade or response.is_closed:  # A mock's response can come already read.
             call.finish(attempt.verdict or verdicts.COMPLETED)
         reply.response = None  # The response is about to hold this exchange.
-        body = self.library.stream_class(body_class)(self)
         response = self.library.response(response, self._state.library, body)
         if attempt.info.origin != call.info.origin:
             # The client would file the spare's cookies under the origin that it asked.

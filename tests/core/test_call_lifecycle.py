@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 from support.bodies import DONE, PING, token
 from support.clients import eventually
-from support.core import make_attempt, receive_headers, send
+from support.core import make_attempt, make_info, receive_headers, send
 
 from httpx_liveness._core import verdicts
 from httpx_liveness._core.attempt import AttemptStopped
@@ -42,16 +42,17 @@ class Life(RuleBasedStateMachine):
 
     @initialize(reconnects=st.integers(0, 2))
     def start(self, reconnects):
-        limits = {"stall_timeout": STALL, "max_call_seconds": CEILING, "reconnects": reconnects}
+        limits = {"stall_timeout": STALL, "max_call_seconds": CEILING}
         pace = {"probe_interval": 10, "probe_failures": 2, "heartbeat_interval": 15}
-        self.limits = Limits(limits | pace)
+        self.limits = Limits(limits | pace, make_info(server_may_run_tools=False))
+        self.reconnects = reconnects
         self.call = Call(
             self.new_attempt(),
             self.limits,
             lambda kind, call, detail: self.events.append((kind, call.status())),
         )
         self.monitor = Monitor(self.call, lambda monitor, time: None)
-        self.call.start()
+        self.call.start(holds=reconnects > 0)
         self.monitor.attempt_began()
 
     @property
@@ -99,8 +100,8 @@ class Life(RuleBasedStateMachine):
         self.attempt.lease.heard_at = self.now
         receive_headers(self.attempt)
         self.monitor.headers_arrived(self.attempt)
-        if not self.call.head:
-            self.call.respond()
+        if not self.reconnects:
+            self.call.respond(self.attempt.head)
 
     @precondition(lambda self: self.attempt.phase == "receiving")
     @rule(chunk=st.sampled_from([PING, PING, token(), DONE]), consumer_is_busy=st.booleans())
@@ -108,11 +109,14 @@ class Life(RuleBasedStateMachine):
         attempt = self.attempt
         if attempt.verdict:
             with pytest.raises(AttemptStopped):
-                attempt.receive(chunk)
+                attempt.deliver(chunk)
             return
         attempt.lease.heard_at = self.now
         attempt.resume()
-        attempt.receive(chunk)
+        attempt.deliver(chunk)
+        attempt.resume()
+        if chunk == token() and self.call.commit(attempt, None, None):
+            self.call.respond(attempt.head)
         self.waited *= chunk == PING
         self.has_output |= chunk == token()
         if chunk != PING:
@@ -125,13 +129,12 @@ class Life(RuleBasedStateMachine):
     def a_probe_finishes(self, answered):
         self.probes[-1].finish(ProbeResult(answered, ""), self.now)
 
-    @precondition(lambda self: self.call.state == "dropped")
+    @precondition(lambda self: self.call.state == "holding" and self.attempt.verdict)
     @rule()
     def the_owner_finds_its_attempt_dropped(self):
         call = self.call
-        assert not self.attempt.has_progressed
-        if call.reconnects < call.limits.reconnects:
-            assert call.reconnect(self.new_attempt(), "stall")
+        if len(self.attempts) <= self.reconnects:
+            assert call.add(self.new_attempt(), "stall")
             self.monitor.attempt_began()
         else:
             assert call.finish(self.attempt.verdict)
@@ -147,7 +150,6 @@ class Life(RuleBasedStateMachine):
         elif how == "finish" and not self.attempt.verdict:
             call.finish(verdicts.COMPLETED)
         elif how == "vanish":
-            call.catch_up()
             call.end_attempt(self.attempt, verdicts.connection_lost("host"))
         elif how == "stale" and len(self.attempts) > 1:
             state = call.state
@@ -168,7 +170,7 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def only_a_live_attempt_holds_a_connection(self):
         for attempt in self.attempts:
-            is_live = attempt is self.attempt and self.call.state == "running"
+            is_live = attempt is self.attempt and not attempt.verdict
             is_reused = attempt is self.attempt and self.call.verdict is verdicts.COMPLETED
             assert attempt.lease.releases == (set() if is_live else {is_reused})
 

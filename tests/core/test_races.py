@@ -53,43 +53,62 @@ def test_of_two_verdicts_exactly_one_stands():
         assert call.attempt.lease.releases == {call.verdict is verdicts.COMPLETED}
 
 
-def test_an_abort_during_a_reconnect_reaches_the_new_attempt():
+def racing():
+    call, hedge = make_call(holds=True), make_attempt(is_hedge=True)
+    call.add(hedge, "", beside=call.attempt)
+    return call, *call.attempts
+
+
+@pytest.mark.parametrize("is_hedge", [False, True])
+def test_an_abort_while_an_attempt_is_added_reaches_it(is_hedge):
     def make():
-        call = make_call(reconnects=1)
-        call.end_attempt(call.attempt, STALLED)
+        call = make_call(holds=True)
+        if not is_hedge:
+            call.end_attempt(call.attempt, STALLED)
         return call, make_attempt()
 
-    def reconnect(pair):
-        pair[0].reconnect(pair[1], "a stall")
+    def add(pair):
+        pair[0].add(pair[1], "", beside=pair[0].attempt if is_hedge else None)
 
-    for call, successor in race(make, reconnect, lambda pair: pair[0].abort(None)):
+    for call, _ in race(make, add, lambda pair: pair[0].abort(None)):
         assert call.verdict.outcome == "aborted"
-        assert call.attempt is not successor or successor.lease.releases == {False}
+        assert all(attempt.lease.releases == {False} for attempt in call.attempts)
 
 
-@pytest.mark.parametrize("step", ["add_hedge", "prefer_hedge"])
-def test_an_abort_while_a_hedge_begins_or_wins_reaches_both_attempts(step):
-    def make():
-        call, hedge = make_call(), make_attempt()
-        if step == "prefer_hedge":
-            call.add_hedge(call.attempt, hedge)
-        return call, call.attempt, hedge
+def test_an_abort_while_a_hedge_wins_reaches_both_attempts():
+    def win(made):
+        made[0].commit(made[2], None, "slow")
 
-    def take_step(made):
-        made[0].add_hedge(*made[1:]) if step == "add_hedge" else made[0].prefer_hedge()
-
-    for call, first, hedge in race(make, take_step, lambda made: made[0].abort(None)):
-        assert first.lease.releases == {False}
-        assert call.hedge is None or hedge.lease.releases == {False}
+    for _, first, hedge in race(racing, win, lambda made: made[0].abort(None)):
+        assert first.lease.releases == hedge.lease.releases == {False}
 
 
-def test_a_verdict_on_an_attempt_that_was_replaced_ends_nothing():
-    call = make_call(reconnects=1)
-    stale = call.attempt
-    call.end_attempt(stale, verdicts.DROPPED)
-    call.reconnect(make_attempt(), "a drop")
-    call.end_attempt(stale, STALLED)
-    assert (call.state, call.attempt.verdict) == ("running", None)
+@pytest.mark.parametrize("step", ["prefer", "commit"])
+def test_of_two_attempts_that_cut_each_other_one_survives(step):
+    call, first, hedge = racing()
+    for attempt in (hedge, first):
+        call.prefer(attempt) if step == "prefer" else call.commit(attempt, None, None)
+    assert call.live_attempts == [hedge] and call.attempt is hedge
+
+
+def test_an_attempt_that_has_just_stalled_is_not_committed_to():
+    call = make_call(holds=True)
+    call.end_attempt(call.attempt, STALLED)
+    assert not call.commit(call.attempt, None, None) and call.state == "holding"
+
+
+def test_no_hedge_joins_an_attempt_that_is_over():
+    call = make_call(holds=True)
+    call.end_attempt(call.attempt, STALLED)
+    assert not call.add(make_attempt(), "", beside=call.attempt)
+
+
+def test_a_late_word_on_an_attempt_that_has_lost_or_won_ends_nothing():
+    call, first, hedge = racing()
+    call.commit(hedge, None, "slow")
+    call.end_attempt(first, STALLED)
+    call.end_attempt(hedge, verdicts.REPLACED)
+    assert (call.state, call.live_attempts) == ("committed", [hedge])
 
 
 def test_anybody_completes_an_end_that_was_interrupted():
@@ -124,7 +143,7 @@ class Line:
     def __init__(self):
         self.pool = Pool(httpx.Limits(max_connections=1), SocketOptions(None, ()))
         core = types.SimpleNamespace(is_available=lambda: True, has_expired=lambda: False)
-        route = types.SimpleNamespace(connection=lambda *_: core, httpcore=httpx)
+        route = types.SimpleNamespace(connection=lambda *_: core, httpcore=httpx, pool=None)
         self.first, self.second = Lease(self.pool, route), Lease(self.pool, route)
         self.wires, self.woken = [], []
         self.second.on_change(lambda: self.woken.append(self.second in self.pool._holders))
@@ -167,7 +186,9 @@ def test_a_release_during_a_checkout_frees_the_slot_and_cuts_the_connection():
 def test_a_connection_that_two_give_back_is_kept_once():
     def give_back(line):
         line.first.release(reuse=True)
-        line.woken.append(line.pool._take_idle(("s", "h", 1, None)))  # As the next call would.
+        line.woken.append(
+            line.pool._take_idle((("s", "h", 1), None, None))
+        )  # As the next call would.
 
     for line in race(lambda: Line().take(), give_back, give_back):
         assert len(list(filter(None, line.woken))) == 1 and not line.wires[0].is_cut

@@ -23,13 +23,13 @@ class Bench:
     def end(self, call, outcome, now=0, progress=False):
         if progress:
             self.progress(call)
-        call.catch_up()
+        call.attempt.progress.catch_up()
         call.finish(Verdict(outcome))
         self.breaker.record(call, call.verdict, now)
 
     def progress(self, call):
         receive_headers(call.attempt)
-        call.attempt.receive(token())
+        call.attempt.deliver(token())
 
     def run(self, *outcomes, **options):
         for outcome in outcomes:

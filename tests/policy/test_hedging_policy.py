@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from httpx_liveness._policy import budget, pace
 from httpx_liveness._policy.budget import Budget
+from httpx_liveness._policy.memory import Outages
 from httpx_liveness._policy.pace import Pace, PaceKey
 
 STREAM = PaceKey("https://a", "m", streamed=True)
@@ -21,6 +22,11 @@ def paced(times, key=STREAM):
     for seconds in times:
         made.record(key, seconds)
     return made
+
+
+def one_call(made, origin, share):
+    made.earn(origin, share, "call")
+    made.leave(origin, "call")
 
 
 def drain(made, origin="a"):
@@ -74,22 +80,50 @@ def test_the_pace_forgets_the_key_that_was_recorded_longest_ago():
 def test_an_origin_starts_with_two_hedges_and_saves_up_to_ten(calls, saved):
     made = Budget()
     for _ in range(calls):
-        made.earn("a", 0.1)
+        one_call(made, "a", 0.1)
     assert (drain(made), drain(made, "b")) == (saved, 2)
 
 
 @pytest.mark.parametrize(("share", "hedges"), [(0, 0), (0.1, 102), (1 / 3, 335), (1, 1000)])
 def test_an_outage_adds_only_the_share(share, hedges):
     made = Budget()
-    assert sum(made.earn("a", share) or made.spend("a", share) for _ in range(1000)) == hedges
+    assert sum(one_call(made, "a", share) or made.spend("a", share) for _ in range(1000)) == hedges
 
 
 def test_a_share_of_one_hedges_hundreds_at_once_and_leaves_the_savings_alone():
     made = Budget()
     for _ in range(500):
-        made.earn("a", 1)
+        one_call(made, "a", 1)
     assert all(made.spend("a", 1) for _ in range(500))
     assert drain(made) == 2
+
+
+def test_a_crowd_saves_its_share_for_as_long_as_any_of_it_is_in_flight():
+    def after_a_crowd(staying):
+        made = Budget()
+        for number in range(300):
+            made.earn("a", 0.1, str(number))
+        for number in range(staying, 300):
+            made.leave("a", str(number))
+        one_call(made, "a", 0.1)
+        return drain(made)
+
+    assert (after_a_crowd(15), after_a_crowd(0)) == (30, 10)
+
+
+def test_after_output_the_delay_also_covers_the_longest_pauses():
+    made = paced([10] * 5)
+    assert made.delay(STREAM, has_output=True) == 20
+    for _ in range(5):
+        made.record(STREAM._replace(is_pause=True), 40)
+    assert (made.delay(STREAM), made.delay(STREAM, has_output=True)) == (20, 80)
+
+
+def test_an_outage_begins_at_the_first_failure_since_a_success():
+    outages = Outages()
+    assert [outages.note_failure(origin, now) for now, origin in enumerate("aab")] == [0, 0, 2]
+    outages.note_success("a")
+    assert (outages.note_failure("a", 9), outages.note_failure("b", 9)) == (9, 2)
 
 
 def test_a_refund_gives_one_hedge_back():
@@ -103,9 +137,9 @@ def test_the_budget_forgets_the_origin_that_was_used_longest_ago():
     made = Budget()
     drain(made, "idle"), drain(made, "busy")
     for number in range(budget.CAPACITY):
-        made.earn("busy", 1e-6)
-        made.earn(str(number), 0.1)
-    assert (len(made._balances), drain(made, "busy"), drain(made, "idle")) == (
+        one_call(made, "busy", 1e-6)
+        one_call(made, str(number), 0.1)
+    assert (len(made._accounts), drain(made, "busy"), drain(made, "idle")) == (
         budget.CAPACITY,
         0,
         2,

@@ -6,13 +6,14 @@ import httpx
 import pytest
 from support.bodies import PING, repeats, sends, silent, token
 from support.checks import ends_at
+from support.core import make_info
 
 import httpx_liveness
 from httpx_liveness import LivenessTransport, StreamStalled, TCPKeepalive
 from httpx_liveness._core.limits import Limits, is_local
 from httpx_liveness._policy.precedence import Precedence
 from httpx_liveness._settings import check
-from httpx_liveness._transport import timeouts
+from httpx_liveness._transport.library import library_of
 
 LEVELS = ["environment", "constructor", "host", "model", "outer scope", "inner scope", "call"]
 
@@ -32,7 +33,7 @@ def explicit(values):
 @pytest.mark.parametrize(("value", "expected"), [(0.001, 0.001), (0, inf), (inf, inf)])
 def test_each_level_beats_those_below_and_can_switch_a_limit_off(index, value, expected):
     values = dict.fromkeys(LEVELS[:index], 99) | {LEVELS[index]: value}
-    assert Limits(explicit(values)).stall == expected
+    assert Limits(explicit(values), make_info()).stall == expected
 
 
 def test_every_level_reaches_a_real_call(provide, make_client, monkeypatch):
@@ -156,17 +157,38 @@ def test_what_is_local():
         assert not is_local(host), host
 
 
+def limits_of(settings=(), wants_stream=True, is_subscription=False, is_model_call=True, **facts):
+    info = make_info(
+        wants_stream=wants_stream, is_subscription=is_subscription, is_model_call=is_model_call
+    )
+    return Limits(check(dict(settings)), info, **facts)
+
+
 def three(settings=(), **facts):
-    limits = Limits(check(dict(settings)), **facts)
+    limits = limits_of(settings, **facts)
     return limits.stall, limits.first_progress, limits.ceiling
 
 
 def test_the_defaults():
     assert three() == (600, 600, 1800)
     assert three(local=True) == (1800, 1800, inf)
-    assert (Limits({}).probe_interval, Limits({}, local=True).probe_interval) == (300, inf)
-    assert (Limits({}).connect, Limits({}, client_connect=True).connect) == (30, inf)
-    assert Limits({"connect_timeout": 3}, client_connect=True).connect == 3
+    assert (limits_of().connect, limits_of(client_connect=True).connect) == (30, inf)
+    assert limits_of({"connect_timeout": 3}, client_connect=True).connect == 3
+    assert limits_of().require_complete
+
+
+def test_by_default_only_remote_model_calls_and_streams_are_probed():
+    plain = {"is_model_call": False, "wants_stream": False}
+    assert limits_of(wants_stream=False).probe_interval == 300
+    assert limits_of(is_model_call=False).probe_interval == 300
+    assert limits_of(local=True).probe_interval == limits_of(**plain).probe_interval == inf
+    assert limits_of({"probe_interval": 9}, **plain).probe_interval == 9
+
+
+def test_the_default_stall_limit_rises_to_a_chosen_read_timeout():
+    assert three(client_read=3600) == (3600, 3600, 3630)
+    assert three(client_read=60) == (600, 600, 1800)
+    assert three({"stall_timeout": 9}, client_read=3600)[0] == 9
 
 
 def test_the_default_ceiling_never_pre_empts_a_stall_limit():
@@ -193,7 +215,7 @@ def test_a_call_without_a_stream_may_be_silent_up_to_its_ceiling():
     ],
 )
 def test_a_get_loses_its_defaults_at_the_headers(settings, is_subscription, sse, expected):
-    limits = Limits(settings, wants_stream=False, is_subscription=is_subscription)
+    limits = limits_of(settings, wants_stream=False, is_subscription=is_subscription)
     limits.headers_arrived(announce_sse=sse)
     assert (limits.stall, limits.first_progress, limits.ceiling) == expected
 
@@ -217,7 +239,9 @@ def test_which_client_timeouts_give_way():
     default = httpx.Client(verify=False).timeout
 
     def kept(timeout):
-        return tuple(timeouts.chosen(timeout.as_dict(), default.read).values())
+        return tuple(
+            library_of(httpx.Request("GET", "/")).chosen_timeouts(timeout.as_dict()).values()
+        )
 
     assert kept(default) == (None, None, None, 5)
     assert kept(httpx.Timeout(600, connect=5)) == (None, None, None, 600)

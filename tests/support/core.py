@@ -1,8 +1,8 @@
 """The call's core without sockets, threads or real time."""
 
 from httpx_liveness._core.attempt import Attempt
-from httpx_liveness._core.head import Head
 from httpx_liveness._core.call import Call
+from httpx_liveness._core.head import Head
 from httpx_liveness._core.limits import Limits
 from httpx_liveness._progress.bodies import SSE
 from httpx_liveness._progress.body_progress import BodyProgress
@@ -51,6 +51,9 @@ class FakeWire:
 
     def release(self, *, reuse=False, reset=False):
         self.releases.add(reuse)
+
+    def take_free_slot(self):
+        return True
 
     def starved_at(self, wake):
         return clock.awake()

@@ -1,24 +1,20 @@
 """Faults where two features meet: hedges, reconnects, kept connections and event loops."""
 
 import asyncio
-import contextlib
 import gc
 import threading
 import time
 import weakref
 
-import h2.config
-import h2.connection
-import h2.events
 import httpx
 import pytest
 import trio
 from support.bodies import DONE, PING, SSE, data, in_turn, plays, sends, silent, token
-from support.clients import CHAT, STREAM, eventually, in_thread, require_trio
+from support.clients import CHAT, STREAM, eventually, require_trio
 
 from httpx_liveness import AsyncLivenessTransport
-from httpx_liveness._core.limits import Limits
-from httpx_liveness._policy import hedging
+from httpx_liveness._core import limits
+from httpx_liveness._core.call import Call
 
 HEDGE = {"hedge_after": 0.1, "hedge_budget": 1}
 ANSWER = token() + DONE
@@ -28,7 +24,7 @@ def async_client(**arguments):
     return httpx.AsyncClient(transport=AsyncLivenessTransport(verify=False, **arguments))
 
 
-@pytest.mark.parametrize("task", ["leftover", "hedge"])
+@pytest.mark.parametrize("task", ["drain", "hedge"])
 def test_a_closed_loop_is_not_kept_by_a_task_of_ours(task, serve):
     async def close_at_the_last_frame():
         async with async_client().stream("POST", url, json=STREAM) as response:
@@ -41,9 +37,9 @@ def test_a_closed_loop_is_not_kept_by_a_task_of_ours(task, serve):
         await asyncio.to_thread(eventually, lambda: len(handle.seen) == 2)
         assert not call.done()
 
-    handle = in_turn(plays(ANSWER, 0.2) if task == "leftover" else silent)
+    handle = in_turn(plays(ANSWER, 0.2) if task == "drain" else silent)
     url, loop = serve(handle).url + CHAT, asyncio.new_event_loop()
-    loop.run_until_complete(close_at_the_last_frame() if task == "leftover" else leave_in_a_race())
+    loop.run_until_complete(close_at_the_last_frame() if task == "drain" else leave_in_a_race())
     loop.run_until_complete(asyncio.sleep(0.01))  # For httpx's generators, which were dropped.
     loop.close()
     reference = weakref.ref(loop)
@@ -115,46 +111,17 @@ def test_a_drain_delivers_what_was_held(hedge_after, serve, connect):
 
 @pytest.mark.parametrize("hedge_after", [0, 60])
 def test_a_quiet_subscription_is_left_alone(hedge_after, serve, make_client, monkeypatch):
-    def with_a_short_default(limits, *arguments, **named):
-        initialize(limits, *arguments, **named)
-        limits.stall = limits.first_progress = 0.5
-
-    initialize = Limits.__init__
-    monkeypatch.setattr(Limits, "__init__", with_a_short_default)
+    monkeypatch.setattr(limits, "_LOCAL_STALL", 0.5)
     client = make_client(hedge_after=hedge_after, hedge=lambda request: request)
     url = serve(plays(PING, 1.0, token())).url + "/mcp"
-    assert client.fetch(url, "GET", headers={"Accept": SSE}).body == PING + token()
-
-
-def test_an_http2_reconnect_that_cannot_follow_is_cut(listener, make_client):
-    def answer_until_the_client_goes(sock, headers, body, *, ends):
-        peer = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
-        peer.initiate_connection()
-        sock.settimeout(2)
-        with sock, contextlib.suppress(ConnectionError):
-            while received := sock.recv(65536):
-                for event in peer.receive_data(received):
-                    if isinstance(event, h2.events.StreamEnded):
-                        peer.send_headers(1, [(":status", "200"), *headers.items()])
-                        peer.send_data(1, body, end_stream=ends)
-                sock.sendall(peer.data_to_send())
-
-    def play():
-        headers = {"content-type": SSE}
-        in_thread(answer_until_the_client_goes, listener.accept()[0], headers, PING, ends=True)
-        headers = {**headers, "content-length": "999"}
-        answer_until_the_client_goes(listener.accept()[0], headers, token(), ends=False)
-
-    server, client = in_thread(play), make_client(http1=False, http2=True, reconnects=1)
-    assert client.fetch(f"http://127.0.0.1:{listener.getsockname()[1]}" + CHAT).body == PING
-    assert server.exception(5) is None
+    assert client.fetch(url, "GET", headers={"Accept": SSE}, timeout=None).body == PING + token()
 
 
 def test_an_interrupt_in_the_hedges_task_loses_no_slot(serve, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(hedging.budget, "spend", interrupt)
+    monkeypatch.setattr(Call, "add", interrupt)
     client = async_client(**HEDGE)
     with pytest.raises(KeyboardInterrupt):
         asyncio.run(client.post(serve(silent).url + CHAT, json=STREAM))

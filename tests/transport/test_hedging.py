@@ -24,12 +24,13 @@ from support.clients import CHAT, STREAM, eventually
 
 import httpx_liveness
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
-from httpx_liveness._policy import hedging, pace
-from httpx_liveness._transport import race
+from httpx_liveness._core.policy import Policy
+from httpx_liveness._policy import memory, pace
+from httpx_liveness._transport import hedge_timer
 
 HEDGE = {"hedge_after": 0.1, "hedge_budget": 1}
 FIRST, SECOND = (ROLE + token(name) + DONE for name in ("first", "second"))
-ERROR = data({"error": {"message": "Overloaded"}})
+ERROR = data({"error": {"message": "Overloaded", "type": "server_error"}})
 JSON = "application/json"
 OPENS_AND_HANGS = repeats(PING, first=ROLE, headers={"X-Request-ID": "first"})
 ANSWERS = sends(SECOND, headers={"X-Request-ID": "second"})
@@ -40,15 +41,14 @@ FAILURES = {
     "a drop in the body": sends(ROLE, then="hang_up"),
     "a status": sends(b"{}", content_type=JSON, status=503),
     "an error frame": sends(ROLE, ERROR),
-    "an error document": sends(b'{"error": {"message": "no"}}', content_type=JSON),
+    "an error document": sends(b'{"error": {"code": 503}}', content_type=JSON),
     "a truncation": sends(ROLE),
+    "only [DONE]": sends(DONE),
+    "an HTML page": sends(b"<p>Back soon.</p>", content_type="text/html"),
+    "a finish that is an error": sends(
+        data({"choices": [{"index": 0, "delta": {}, "finish_reason": "error"}]}), DONE
+    ),
 }
-
-
-@pytest.fixture(autouse=True)
-def a_new_process(monkeypatch):
-    monkeypatch.setattr(hedging, "pace", hedging.Pace())
-    monkeypatch.setattr(hedging, "budget", hedging.Budget())
 
 
 def one_after_the_other(first, second, *, hedge_goes_first):
@@ -134,17 +134,32 @@ def test_a_call_that_is_not_streamed(provide, connect):
 def test_an_attempt_that_fails_drops_out(failing, failure, serve, connect):
     handlers = [FAILURES[failure], ANSWERS][:: 1 if failing == "first" else -1]
     handle = one_after_the_other(*handlers, hedge_goes_first=failing == "hedge")
-    assert result_of(connect(**HEDGE), serve(handle).url + CHAT) == (200, SECOND, "completed")
+    client = connect(hedge_after=0.1 if failing == "hedge" else 0.6, hedge_budget=1)
+    assert result_of(client, serve(handle).url + CHAT) == (200, SECOND, "completed")
+
+
+@pytest.mark.parametrize(("status", "waits"), [(400, 0), (500, 0.5)])
+def test_a_whole_response_does_not_wait_for_a_hung_hedge(status, waits, serve, connect):
+    def fails_once_hedged(peer):
+        eventually(lambda: len(handle.seen) == 2)
+        sends(b"{}", content_type=JSON, status=status)(peer)
+
+    handle, client = in_turn(fails_once_hedged, silent), connect(hedge_after=0.5, hedge_budget=1)
+    assert result_of(client, serve(handle).url + CHAT) == (status, b"{}", "completed")
+    assert 0.5 + waits <= client.transport.status().elapsed_seconds < 10
+    assert handle.seen[1].disconnected.wait(5)
 
 
 @pytest.mark.parametrize("failure", FAILURES)
 @pytest.mark.parametrize("hedge_goes_first", [False, True])
 @pytest.mark.parametrize("kind", ["httpx-sync", "httpx2-asyncio", "httpx-trio"])
-def test_if_both_fail_the_result_is_the_firsts(hedge_goes_first, failure, serve, connect):
+def test_if_both_fail_the_result_is_the_first_response(hedge_goes_first, failure, serve, connect):
     other = sends(b"[]", content_type=JSON, status=429)
     handle = one_after_the_other(FAILURES[failure], other, hedge_goes_first=hedge_goes_first)
     alone = result_of(connect(), serve(FAILURES[failure]).url + CHAT)
-    assert result_of(connect(**HEDGE), serve(handle).url + CHAT) == alone
+    has_head = failure != "a dropped connection"
+    expected = alone if has_head else (429, b"[]", "completed")
+    assert result_of(connect(**HEDGE), serve(handle).url + CHAT) == expected
 
 
 def test_each_attempt_has_its_own_stall_clock(serve, connect):
@@ -158,8 +173,8 @@ def test_each_attempt_has_its_own_stall_clock(serve, connect):
 
 
 def test_if_both_stall_the_error_is_the_firsts(serve, connect):
-    handle = in_turn(silent, OPENS_AND_HANGS)
-    with ends_at(0.6, StreamStalled, "no response headers"):
+    handle = in_turn(OPENS_AND_HANGS, silent)
+    with ends_at(0.6, StreamStalled, "only keep-alives"):
         connect(**HEDGE, stall_timeout=0.5).fetch(serve(handle).url + CHAT)
     assert all(request.disconnected.wait(5) for request in handle.seen) and len(handle.seen) == 2
 
@@ -182,7 +197,7 @@ def test_a_reconnect_follows_two_stalls_and_is_not_hedged_again(serve, connect):
 
 
 def test_past_a_mebibyte_an_attempt_wins(serve, connect):
-    flood = b": " + b"x" * race.MOST_HELD + b"\n\n"
+    flood = b": " + b"x" * Policy().hold_bytes + b"\n\n"
     handle, client = in_turn(sends(flood, then="pause")), connect(hedge_after=60)
     stream = client.open(serve(handle).url + CHAT)
     assert flood.startswith(stream.next())
@@ -193,7 +208,7 @@ def test_past_a_mebibyte_an_attempt_wins(serve, connect):
 
 
 def test_a_healthy_call_needs_no_thread_task_or_second_request(provide, connect, monkeypatch):
-    monkeypatch.setattr(race.Race, "enter_hedge", None)
+    monkeypatch.setattr(hedge_timer.HedgeTimer, "_start", None)
     provider, client = provide("slow", interval=0.12), connect(hedge_after=1, hedge_budget=1)
     assert client.fetch(provider.url + CHAT).body.endswith(DONE)
     assert len(provider.requests) == 1 and client.transport.status().elapsed_seconds > 1
@@ -213,7 +228,7 @@ def test_a_failure_before_the_delay(failure, serve, make_client):
         (CHAT, {"content": iter([json.dumps(STREAM).encode()])}),
         (CHAT, {"extensions": {"liveness": {"hedge_budget": 0}}}),
         (CHAT, {"extensions": {"liveness": {"hedge_after": 0}}}),
-        ("/v1/embeddings", {}),
+        ("/v1/images/generations", {}),
         ("/rooms/1/messages", {"json": {"text": "Hello"}}),
         ("/v1/responses/r1?stream=true", {"method": "GET"}),
         ("/v1/responses", {"json": {**STREAM, "background": True}}),
@@ -361,14 +376,70 @@ def test_an_answer_from_elsewhere_closes_no_breaker(provide, make_client):
 # "auto"
 
 
-def test_auto_learns_from_successes_with_the_winners_own_time(provide, make_client, monkeypatch):
+def test_auto_learns_from_good_output_with_the_winners_own_time(provide, make_client, monkeypatch):
     monkeypatch.setenv("HTTPX_LIVENESS_HEDGE_AFTER", " Auto ")
-    monkeypatch.setattr(pace, "_SHORTEST_DELAY", 1.0)
+    monkeypatch.setattr(pace, "SHORTEST_DELAY", 1.0)
+    monkeypatch.setattr(hedge_timer, "SHORTEST_DELAY", 1.0)
     provider = provide("overloaded", "truncated", *["healthy"] * 5, "silence", "healthy")
-    client = make_client()
+    client = make_client(require_complete=False)
     for _ in range(8):
         client.fetch(provider.url + CHAT)
     status = client.transport.status()
     assert status.hedge_won and status.first_output_seconds >= 1
-    (samples,) = hedging.pace._samples.values()
-    assert len(samples.by_age) == 6 and samples.by_age[-1] <= status.first_output_seconds - 1
+    (samples,) = memory.pace._samples.values()
+    assert len(samples.by_age) == 7 and samples.by_age[-1] <= status.first_output_seconds - 1
+
+
+def test_auto_learns_the_servers_time_and_not_the_consumers(provide, make_client):
+    stream = make_client(hedge_after="auto").open(
+        provide("healthy").url + CHAT, json={"model": "m"}
+    )
+    sent = time.monotonic()
+    elapsed = httpx_liveness.status_of(stream.response).elapsed_seconds
+    eventually(lambda: time.monotonic() > sent + 0.3)
+    stream.rest()
+    (samples,) = memory.pace._samples.values()
+    assert samples.by_age[0] <= elapsed
+
+
+def test_auto_uses_what_is_learnt_while_the_call_waits(provide, make_client, monkeypatch):
+    monkeypatch.setattr(pace, "SHORTEST_DELAY", 0.1)
+    monkeypatch.setattr(hedge_timer, "SHORTEST_DELAY", 0.1)
+    provider, client = provide("silence", "healthy"), make_client(hedge_after="auto")
+    hung = client.start(provider.url + CHAT, json={"model": "m"})
+    eventually(lambda: provider.requests)
+    time.sleep(0.3)
+    assert len(provider.requests) == 1  # With no history, a whole answer may take any time.
+    for _ in range(5):
+        client.fetch(provider.url + CHAT, json={"model": "m"})
+    assert httpx_liveness.status_of(hung.result(10)).hedge_won
+
+
+@pytest.mark.parametrize("limit", ["stall_timeout", "first_output_timeout", "max_call_seconds"])
+def test_auto_leaves_a_hedge_half_of_the_limit(limit, provide, make_client):
+    client = make_client(hedge_after="auto", **{limit: 2})
+    status = httpx_liveness.status_of(client.fetch(provide("silence", "healthy").url + CHAT))
+    assert status.hedge_won and status.elapsed_seconds > 0.9
+
+
+def test_a_hedge_that_finds_no_budget_is_sent_when_there_is_some(provide, make_client):
+    provider, client = provide("silence", "healthy"), make_client(hedge_after=0.05)
+    while memory.budget.spend(provider.url, 0.1):
+        pass
+    hung = client.start(provider.url + CHAT)
+    eventually(lambda: provider.requests)
+    time.sleep(0.2)
+    assert len(provider.requests) == 1
+    memory.budget.refund(provider.url, 0.1)
+    assert httpx_liveness.status_of(hung.result(10)).hedge_won
+
+
+def test_the_spares_cookie_is_not_filed_under_the_first_origin(serve, connect):
+    def elsewhere(request):
+        return type(request)("POST", spare + CHAT, content=request.content)
+
+    spare = serve(sends(SECOND, headers={"Set-Cookie": "sid=spare"})).url
+    client = connect(**HEDGE, hedge=elsewhere)
+    response = client.fetch(serve(silent).url + CHAT)
+    assert (response.body, dict(client.client.cookies)) == (SECOND, {})
+    assert httpx_liveness.status_of(response).served_by == spare

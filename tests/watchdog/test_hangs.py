@@ -149,13 +149,13 @@ def test_a_full_pool(provide, connect, tls):
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/messages", "/v1/responses"])
 def test_a_complete_answer_left_open_ends_cleanly(path, provide, connect):
-    provider = provide("left_open", "healthy")
+    provider = provide("left_open")
     client, started = connect(drain_timeout=LIMIT), time.monotonic()
     body = client.fetch(provider.url + path).body
     assert time.monotonic() - started >= LIMIT
     assert client.transport.status().state == "completed"
     assert provider.requests[0].disconnected.wait(5)
-    assert body == client.fetch(provider.url + path).body
+    assert body == client.fetch(provide("healthy").url + path).body
 
 
 def test_progress_after_the_last_frame_is_delivered(serve, make_client):

@@ -39,7 +39,7 @@ def test_the_supervisor_outlives_an_exception(where, provide, make_client, monke
     client, provider = make_client(), provide("comment_pings")
     waiting = client.start(provider.url, extensions={"liveness": {"stall_timeout": 1.5}})
     client.wait_for_phase("receiving")
-    owner, name = (supervisor, "_scan") if where == "a scan" else (Call, "give_up")
+    owner, name = (supervisor, "_scan") if where == "a scan" else (Call, "close")
     failures = fails_once(monkeypatch, owner, name)
     client.open(provider.url)
     gc.collect()

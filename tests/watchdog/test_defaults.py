@@ -1,0 +1,115 @@
+"""Default limits end only what is stuck. The defaults themselves are scaled down here."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.bodies import DONE, PING, SSE, delta, in_turn, plays, repeats, sends, token
+from support.checks import ends_at
+from support.clients import CHAT, eventually, spare
+
+from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, status_of
+from httpx_liveness._core import limits
+from httpx_liveness._watchdog import waits
+
+LIMIT = 0.6
+
+
+@pytest.fixture
+def short_ceiling(monkeypatch):
+    monkeypatch.setattr("httpx_liveness._transport.exchange.is_local", lambda host: False)
+    monkeypatch.setattr(limits.Limits, "_default_ceiling", lambda *_: LIMIT)
+
+
+@pytest.fixture
+def short_stall(monkeypatch):
+    monkeypatch.setattr(limits, "_LOCAL_STALL", LIMIT)
+
+
+def drip():
+    for _ in range(12):
+        time.sleep(LIMIT / 6)
+        yield b"x"
+
+
+def test_the_ceiling_spares_an_upload_that_moves(short_ceiling, serve, connect):
+    url, client = serve(sends(b"ok", content_type="text/plain")).url, connect()
+    assert client.fetch(url, "PUT", content=drip()).body == b"ok"
+    with pytest.raises(CallDeadlineExceeded):
+        client.fetch(
+            url, "PUT", content=drip(), extensions={"liveness": {"max_call_seconds": LIMIT}}
+        )
+
+
+@pytest.mark.parametrize("media", ["application/zip", "application/json"])
+def test_and_a_download_that_moves(media, short_ceiling, serve, connect):
+    url = serve(sends(b"[", *[b"1,"] * 11, content_type=media, interval=LIMIT / 6)).url
+    assert len(connect().fetch(url + "/export", json={}).body) == 23
+
+
+@pytest.mark.parametrize(
+    ("path", "handle"),
+    [
+        ("/export", repeats(b"data: 1\n\n")),
+        ("/export", repeats(b" ", content_type="application/json")),
+        ("/export", sends(b"PK", content_type="application/zip", then="pause")),
+        (CHAT, repeats(b"1,", first=b"[", content_type="application/json")),
+    ],
+    ids=["frames", "padding", "a download that has stopped", "a model's document"],
+)
+def test_but_nothing_else(path, handle, short_ceiling, serve, make_client):
+    with ends_at(LIMIT, CallDeadlineExceeded):
+        make_client().fetch(serve(handle).url + path, json={})
+
+
+def test_the_stall_limit_rises_to_a_chosen_read_timeout(short_stall, serve, connect):
+    url = serve(plays(token(), 2 * LIMIT, DONE)).url + CHAT
+    assert connect().fetch(url, timeout=30).body == token() + DONE
+
+
+def test_a_subscription_needs_a_byte_now_and_then(short_stall, serve, connect):
+    url, chunks = serve(sends(*[PING] * 8, interval=LIMIT / 5, then="pause")).url, []
+    with pytest.raises(StreamStalled):
+        connect().fetch(url, "GET", headers={"Accept": SSE}, on_chunk=chunks.append)
+    assert b"".join(chunks) == PING * 8
+
+
+def test_the_body_of_an_error_may_pause_until_it_is_whole(serve, connect, monkeypatch):
+    monkeypatch.setattr(waits, "ERROR_BODY_SECONDS", 3.0)
+    error = {"content_type": "application/json", "status": 429, "then": "pause"}
+    client, half = connect(), b'{"error": '
+    bodies = [plays(half, 2.3, b"{}}", **error), plays(half, **error)]
+    whole, cut = [client.start(serve(handle).url + CHAT) for handle in bodies]
+    assert (whole.result(20).body, cut.result(20).body) == (half + b"{}}", half)
+    assert status_of(cut.result()).elapsed_seconds >= 3
+
+
+def test_a_model_may_think_inside_a_tool_call(serve, connect):
+    call = delta(tool_calls=[{"index": 0, "function": {"name": "f", "arguments": ""}}])
+    client = connect(first_progress_timeout=20, stall_timeout=0.3)
+    assert client.fetch(serve(plays(call, 0.4, PING, 0.4, DONE)).url + CHAT).body.endswith(DONE)
+    with ends_at(0.3, StreamStalled):
+        client.fetch(serve(plays(token(), then="pause")).url + CHAT)
+
+
+@pytest.mark.parametrize("kind", ["httpx-sync", "httpx2-sync"])
+def test_a_stream_may_move_from_thread_to_thread(serve, connect):
+    def elsewhere(work):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()
+
+    handle, client = in_turn(sends(token(), DONE, interval=0.02)), connect()
+    url = serve(handle).url + CHAT
+    for _ in range(3):
+        stream = client.open(url)
+        assert (stream.next(), elsewhere(stream.next)) == (token(), DONE)
+        stream.close()
+        eventually(lambda: spare(client) == (0, 1))
+    assert {request.connection for request in handle.seen} == {1}
+
+    stream = client.open(url)
+    stream.next()
+    elsewhere(stream.close)
+    assert status_of(stream.response).state == "closed"
+    with pytest.raises(CallAborted):
+        stream.next()
