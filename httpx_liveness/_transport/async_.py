@@ -105,6 +105,8 @@ class _Shell:
         if reply := start():
             try:
                 await self._read_ahead(reply)
+            except GeneratorExit:  # The loop has been closed, and the supervisor ends the call.
+                raise
             except BaseException:
                 self._exchange.report(reply, is_interrupted=True)
                 raise

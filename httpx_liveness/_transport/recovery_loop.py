@@ -67,8 +67,10 @@ class RecoveryLoop:
         call, policy = self._call, self._policy
         reply: Reply | None = self._history.replies[call.attempt]
         try:
-            if policy.max_hedges and not call.verdict:
+            if policy.max_hedges:
                 memory.budget.earn(call.info.origin, policy.hedge_budget, call.id)
+                if call.verdict:  # Its end came too soon to take it out of the calls in flight.
+                    memory.budget.leave(call.info.origin, call.id)
                 context = contextvars.copy_context()
                 self._monitor.check_hedge = partial(
                     self._timer.check, lambda start: shell.launch(context.copy(), start)
@@ -82,8 +84,6 @@ class RecoveryLoop:
         finally:
             # Both would keep the owner from being collected.
             self._monitor.check_hedge = call.on_release = None
-            if call.verdict:  # It may have ended before it was counted as in flight.
-                memory.budget.leave(call.info.origin, call.id)
 
     def _until_hedges_report(self) -> float:
         failures = self._history.failures
