@@ -45,7 +45,7 @@ for path in ("/v1/chat/completions", "/v1/chat/completions", "/health"):
 sys.stderr = sys.stdout
 sys.exit(7)
 """
-    flags = (*RESCUE, "--max-attempts=1", "--host=127.0.0.1")
+    flags = (*RESCUE, "--max-attempts=1", "--outage-seconds=0", "--host=127.0.0.1")
     url = provide("healthy", "overloaded", "healthy").url
     result = start(*RUN, *flags, "-c", program, url, check=False)
     assert (result.returncode, result.stdout) == (7, "")
