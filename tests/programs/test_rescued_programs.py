@@ -40,10 +40,13 @@ class Spoiler:
     def __call__(self, request):
         prompt = re.search(rb"prompt \d+", request.body)[0].decode()
         dice = random.Random(f"{prompt}, attempt {len(self.attempts[prompt])}")
-        self.attempts[prompt].append(
-            dice.choice(FAULTS) if dice.random() < 0.1 else self._otherwise
-        )
-        return self.attempts[prompt][-1]
+        behaviour = self._otherwise
+        if dice.random() < 0.1:
+            behaviour = dice.choice(FAULTS)
+            if behaviour.manner == "loop" and not json.loads(request.body).get("stream"):
+                behaviour = "padded_json"  # Once a document has begun, any byte is progress.
+        self.attempts[prompt].append(behaviour)
+        return behaviour
 
     def tally(self):
         """What the program's own must be, if every prompt was answered."""
@@ -101,6 +104,7 @@ def test_500_prompts_at_once_through_async_litellm(run_batch):
     run_batch("litellm_batch", 500, "--stall-timeout", "20s")
 
 
+@pytest.mark.full
 def test_an_inspect_eval(run_batch):
     run_batch("inspect_eval", 30)
 
