@@ -7,7 +7,7 @@ import math
 
 import pytest
 from support.bodies import DONE, PING, data, delta, token
-from support.following import (
+from support.meters import (
     CHAT,
     CONVERSE,
     GEMINI,

@@ -7,7 +7,7 @@ import time
 
 import httpx
 import pytest
-from support.following import CONVERSE, INVOKE, STREAM_PATHS, flags, watch
+from support.meters import CONVERSE, INVOKE, STREAM_PATHS, flags, watch
 
 from httpx_liveness.testing import ANSWER, FaultyProvider, Script
 
