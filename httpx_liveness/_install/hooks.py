@@ -17,7 +17,6 @@ from .._policy import ambient
 from .._policy.ambient import Arguments
 from . import unguarded
 from .patch import Method, Patch
-from .selection import is_selected
 
 if TYPE_CHECKING:
     import httpx
@@ -94,6 +93,8 @@ class Hooks:
     def _covers(self, request: httpx.Request, in_force: tuple[Arguments, ...]) -> bool:
         if self._is_removed or not in_force:
             return False
+        from .selection import is_selected  # Late, so that it does not slow a program's start.
+
         return is_selected(request, (one for each in in_force for one in each.host_patterns))
 
     # Clients, which alone know of `guard`, and of the transports that we cannot guard.
