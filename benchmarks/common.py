@@ -1,9 +1,12 @@
 import importlib
 import json
+import multiprocessing
 import resource
 import ssl
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 LIBRARIES = ("httpx", "httpx2")
 
@@ -30,6 +33,14 @@ def make_client(library, is_async, is_ours, ca, **settings):
 def in_new_process(module, *arguments):
     command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(arguments)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def side_by_side(contend, contenders, **arguments):
+    """Runs `contend` on each contender in a process of its own. `everybody` is their barrier."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(contenders), context) as pool:
+        work = partial(contend, everybody=manager.Barrier(len(contenders)), **arguments)
+        return dict(zip(contenders, pool.map(work, contenders.values()), strict=True))
 
 
 def resident_kb(field="VmRSS"):

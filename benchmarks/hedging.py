@@ -10,10 +10,8 @@ import asyncio
 import gc
 import logging
 import math
-import multiprocessing
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -21,9 +19,9 @@ from typing import NamedTuple
 
 import openai
 
-from . import hedging_cost, hedging_picture, hedging_provider
-from .common import allow_many_files, heading, row
-from .hedging_contenders import litellm_router, ours, stock
+from . import hedging_cost, hedging_provider, pictures
+from .common import allow_many_files, heading, row, side_by_side
+from .contenders import litellm_router, ours, stock
 from .hedging_provider import SPEED, WARM_UP, WORDS, Weather
 
 PARTS = ("random", "bursts", "outage", "healthy")
@@ -117,13 +115,6 @@ def contend(contender, weather, everybody):
     return Result(latencies, lag, **counts)
 
 
-def side_by_side(contenders, weather):
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(contenders), context) as pool:
-        work = partial(contend, weather=weather, everybody=manager.Barrier(len(contenders)))
-        return dict(zip(contenders, pool.map(work, contenders.values()), strict=True))
-
-
 def note_lag(results):
     lag = max(result.lag for result in results.values())
     print(f"\nEach client started 99% of its calls within {lag:.1f} s of their time.")
@@ -133,7 +124,7 @@ def note_lag(results):
 
 
 def report_random(weather, picture):
-    results = side_by_side(RIVALS, weather)
+    results = side_by_side(contend, RIVALS, weather=weather)
     title = f"{weather.calls:,} calls, and {weather.hang_share:.0%} of attempts hang"
     packages = ", ".join(f"{name} {version(name)}" for name in ("openai", "litellm"))
     heading(f"{title} ({packages})", "", *SHARES, "errors", "healthy attempts killed", "requests")
@@ -142,7 +133,7 @@ def report_random(weather, picture):
         row(name, *times, result.errors, result.killed, f"{result.requests:,}")
     note_lag(results)
     curves = {label: results[name].latencies for name, label in DRAWN.items()}
-    picture.write_text(hedging_picture.draw(title, curves), "utf-8")
+    picture.write_text(pictures.tails(title, curves), "utf-8")
 
 
 def report_trouble(title, weather):
@@ -155,7 +146,7 @@ def report_trouble(title, weather):
     )
     columns = ("errors", "requests", "of them, elsewhere", "over no hedging")
     heading(title, "", "p50", "p99", *columns)
-    results, bases = side_by_side(contenders, weather), {}
+    results, bases = side_by_side(contend, contenders, weather=weather), {}
     for name, result in results.items():
         base = bases.setdefault(IN_TROUBLE[name][0], result.requests)
         counts = (f"{count:,}" for count in (result.errors, result.requests, result.elsewhere))

@@ -37,13 +37,12 @@ AT_ONCE = {"hedge_after": 0.001, "hedge_budget": 1}
 class Caller:
     """Makes calls through a sync or an async client, and counts what they start."""
 
-    def __init__(self, is_async, url, ca, more):
-        self._client = sdk.make_sdk("ours", is_async, url, ca)
+    def __init__(self, is_async, url, ca, more, transport="ours"):
+        self._client = sdk.make_sdk(transport, is_async, url, ca)
         self._request = sdk.ASK | more
         self._loop = asyncio.new_event_loop() if is_async else None
         self._started = collections.Counter()
         sys.addaudithook(self._audit)
-        threading.setprofile(self._in_new_thread)
         if self._loop:
             self._loop.set_task_factory(self._new_task)
 
@@ -67,6 +66,7 @@ class Caller:
     def run(self, settings, count):
         """The seconds of CPU that the calls took, and what they started."""
         self._started.clear()
+        threading.setprofile(self._in_new_thread)
         began = time.process_time()
         with httpx_liveness.scope(**settings):
             if self._loop:

@@ -32,14 +32,14 @@ HANGS = ("silence", "pings", "an opening frame")
 WARM_UP = -1
 
 
-def _frame(delta, finish_reason=None):
+def frame(delta, finish_reason=None):
     choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-    frame = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
-    return chunk(b"data: %b\n\n" % json.dumps({**frame, "choices": [choice]}).encode())
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    return chunk(b"data: %b\n\n" % json.dumps({**head, "choices": [choice]}).encode())
 
 
-_OPENING = SSE + _frame({"role": "assistant", "content": ""})
-_ANSWER = _OPENING + b"".join(map(token, range(3))) + _frame({}, "stop") + END
+_OPENING = SSE + frame({"role": "assistant", "content": ""})
+_ANSWER = _OPENING + b"".join(map(token, range(3))) + frame({}, "stop") + END
 
 
 class Weather(NamedTuple):
@@ -78,7 +78,7 @@ class Provider:
         fate = self._fate(call, is_sound)
         if fate in HANGS:
             await _hang(fate, reader, writer)
-        elif await _leaves_within(fate, reader):
+        elif await leaves_within(fate / SPEED, reader):
             self.counts["killed"] += call not in self._answered  # Otherwise it lost to an answer.
         else:
             self._answered.add(call)
@@ -100,10 +100,10 @@ class Provider:
                     await self._answer(call, is_sound, reader, writer)
 
 
-async def _leaves_within(seconds, reader):
+async def leaves_within(seconds, reader):
     try:
         with contextlib.suppress(ConnectionError):
-            await asyncio.wait_for(reader.read(1), seconds / SPEED)
+            await asyncio.wait_for(reader.read(1), seconds)
     except asyncio.TimeoutError:
         return False
     return True
@@ -112,7 +112,7 @@ async def _leaves_within(seconds, reader):
 async def _hang(kind, reader, writer):
     writer.write({"silence": b"", "pings": SSE, "an opening frame": _OPENING}[kind])
     for _ in range(round(PATIENCE / PING_INTERVAL)):
-        if await _leaves_within(PING_INTERVAL, reader):
+        if await leaves_within(PING_INTERVAL / SPEED, reader):
             return
         if kind == "pings":
             writer.write(chunk(PING))
@@ -135,9 +135,9 @@ async def serve(weather):
 
 
 @contextlib.contextmanager
-def running(weather):
-    """Yields the two base URLs, and a dict that gets the provider's counts at the end."""
-    command = [sys.executable, "-m", "benchmarks.hedging_provider", json.dumps(weather)]
+def running(weather, module=__name__):
+    """Yields the base URLs, and a dict that gets the provider's counts at the end."""
+    command = [sys.executable, "-m", module, json.dumps(weather)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             ports, counts = process.stdout.readline().decode().split(), {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import ssl
 import subprocess
@@ -60,7 +61,7 @@ async def answer(work, count, writer, tokens):
             await writer.drain()
             await asyncio.sleep(0)
     elif work == "burst":
-        writer.write(SSE + b"".join(tokens[:count]) + END)
+        writer.write(SSE + b"".join(itertools.islice(itertools.cycle(tokens), count)) + END)
     elif work == "waiting":
         writer.write(SSE + b"".join(tokens[:count]))
     elif work == "download":

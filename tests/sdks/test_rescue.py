@@ -30,9 +30,9 @@ async def awaited(result):
     return await result if inspect.isawaitable(result) else result
 
 
-async def parts_of(stream):
+async def parts_of(stream, is_async):
     stream = await awaited(stream)
-    return [part async for part in stream] if hasattr(stream, "__aiter__") else list(stream)
+    return [part async for part in stream] if is_async else list(stream)
 
 
 async def accumulated(resource, final, streams, **request):
@@ -84,7 +84,7 @@ async def gemini(names, is_async, streams):
         model="m", config=config
     )
     if streams:
-        await parts_of(session.send_message_stream("Hi"))
+        await parts_of(session.send_message_stream("Hi"), is_async)
     else:
         await awaited(session.send_message("Hi"))
     parts = [part for content in session.get_history()[1:] for part in content.parts]
@@ -100,7 +100,7 @@ async def litellm_openai(names, is_async, streams, model="openai/m", **options):
     complete = names.litellm.acompletion if is_async else names.litellm.completion
     result = complete(**{**CHAT, "model": model}, stream=streams, max_retries=0, **options)
     if streams:
-        return chat_turn(names.litellm.stream_chunk_builder(await parts_of(result)))
+        return chat_turn(names.litellm.stream_chunk_builder(await parts_of(result, is_async)))
     return chat_turn(await awaited(result))
 
 

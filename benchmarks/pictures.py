@@ -1,0 +1,101 @@
+"""Draws the manual's pictures as plain SVG, in colours that show on light and dark pages."""
+
+import itertools
+import math
+from xml.sax.saxutils import escape
+
+WIDTH, HEIGHT = 760, 380
+LEFT, RIGHT, TOP, BOTTOM = 76, 730, 74, 326
+INK = "#768390"
+FAINT = ' stroke-opacity="0.3"'
+# Colour, and dashes.
+STYLES = (("#3b82c4", "12 6 1 6"), ("#d9622b", "2 5"), ("#a371f7", "9 5"), ("#1f9d74", "none"))
+SHARES = (0.5, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
+SECONDS = (1, 3, 10, 30, 100, 300, 1000)
+FAILED = TOP - 4
+_SLOWEST = TOP + 26
+
+
+def _x(share):
+    """Each further nine takes as much room as the last."""
+    first, last = 1 - SHARES[0], 1 - SHARES[-1]
+    return LEFT + (RIGHT - LEFT) * math.log(first / (1 - share)) / math.log(first / last)
+
+
+def _y(seconds):
+    if seconds == math.inf:
+        return FAILED
+    return BOTTOM - (BOTTOM - _SLOWEST) * math.log(max(seconds, SECONDS[0]), SECONDS[-1])
+
+
+def _text(x, y, words, anchor="middle", more=""):
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}"{more}>{escape(words)}</text>'
+
+
+def _line(points, colour, width, more):
+    path = " ".join(dict.fromkeys(f"{x:.0f},{y:.0f}" for x, y in points))
+    return f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="{width}"{more}/>'
+
+
+def _grid():
+    for seconds in (*SECONDS, math.inf):
+        y = _y(seconds)
+        yield _line([(LEFT, y), (RIGHT, y)], INK, 1, FAINT)
+        yield _text(LEFT - 8, y + 5, "an error" if y == FAILED else f"{seconds:,} s", "end")
+    for share in SHARES:
+        yield _line([(_x(share), FAILED), (_x(share), BOTTOM)], INK, 1, FAINT)
+        yield _text(_x(share), BOTTOM + 20, f"p{100 * share:g}")
+    yield _text((LEFT + RIGHT) / 2, BOTTOM + 44, "percentile of calls")
+
+
+def _tail(latencies):
+    for rank, seconds in enumerate(latencies, 1):
+        if SHARES[0] <= (share := rank / len(latencies)) <= SHARES[-1]:
+            yield _x(share), _y(seconds)
+
+
+def tails(title, curves):
+    """`curves` maps a label to its sorted latencies, in which `math.inf` is an error."""
+    lines = {label: _tail(latencies) for label, latencies in curves.items()}
+    return _picture(f"Time to a whole answer: {title} (simulated)", _grid(), lines)
+
+
+def runs_finished(title, curves):
+    """`curves` maps a label to the share of runs that finished, at each fault rate."""
+    rates = list(next(iter(curves.values())))
+
+    def at(rate, share):
+        return LEFT + (RIGHT - LEFT) * rate / rates[-1], BOTTOM - (BOTTOM - TOP) * share
+
+    grid = [_text((LEFT + RIGHT) / 2, BOTTOM + 44, "share of attempts that are faulty")]
+    for share in (0, 0.25, 0.5, 0.75, 1):
+        grid.append(_line([at(0, share), at(rates[-1], share)], INK, 1, FAINT))
+        grid.append(_text(LEFT - 8, at(0, share)[1] + 5, f"{share:.0%}", "end"))
+    for rate in rates:
+        grid.append(_line([at(rate, 0), at(rate, 1)], INK, 1, FAINT))
+        grid.append(_text(at(rate, 0)[0], BOTTOM + 20, f"{rate:.0%}"))
+    lines = {label: itertools.starmap(at, curve.items()) for label, curve in curves.items()}
+    return _picture(f"Runs that finish: {title} (simulated)", grid, lines)
+
+
+def _picture(title, grid, lines):
+    """The last line is ours. It is drawn first and widest, so that one on top of it shows too."""
+    parts, curves, x = [_text(LEFT, 20, title, "start", ' font-weight="bold"'), *grid], [], LEFT
+    for (label, points), (colour, dashes) in zip(lines.items(), STYLES[-len(lines) :], strict=True):
+        style = f' stroke-dasharray="{dashes}" stroke-linecap="round" stroke-linejoin="round"'
+        width = 5 if dashes == "none" else 3
+        curves.insert(0, _line(points, colour, width, style))
+        parts.append(_line([(x, 43), (x + 30, 43)], colour, width, style))
+        parts.append(_text(x + 38, 48, label, "start", f' fill="{colour}" font-weight="bold"'))
+        x += 56 + 8 * len(label)
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" '
+            f'width="{WIDTH}" height="{HEIGHT}" role="img" '
+            f'font-family="sans-serif" font-size="14" fill="{INK}">',
+            f"<title>{escape(title)}</title>",
+            *parts,
+            *curves,
+            "</svg>\n",
+        ]
+    )
