@@ -25,15 +25,13 @@ _OUR_DELAYS = {
         *("_QUICK_FAILURE", "_SHORTEST_FIXED_LIMIT", "_SAME_TIME"),
     ),
 }
-
-
-def _sped_up(back_off, speed):
-    return lambda *args, **named: back_off(*args, **named) / speed
+_LITELLM_DELAYS = {"INITIAL_RETRY_DELAY": 0.5, "MAX_RETRY_DELAY": 8.0, "JITTER": 0.75}
 
 
 def _through_openai(url, http_client, speed, **options):
     client = openai.AsyncOpenAI(base_url=url, api_key="none", http_client=http_client, **options)
-    client._calculate_retry_timeout = _sped_up(client._calculate_retry_timeout, speed)
+    back_off = client._calculate_retry_timeout
+    client._calculate_retry_timeout = lambda *args, **named: back_off(*args, **named) / speed
     return client.chat.completions.create
 
 
@@ -108,6 +106,7 @@ def litellm_router(urls, timeout, speed=SPEED, every_remedy=False):
     fallback continues a broken answer from where it stopped.
     """
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+    os.environ.update({name: str(seconds / speed) for name, seconds in _LITELLM_DELAYS.items()})
     import litellm
 
     litellm.suppress_debug_info, litellm.telemetry = True, False
@@ -128,5 +127,4 @@ def litellm_router(urls, timeout, speed=SPEED, every_remedy=False):
         enable_mid_stream_fallback_continuation=every_remedy,
         disable_cooldowns=True,  # Faults fall at random, so there is no bad deployment to avoid.
     )
-    router._time_to_sleep_before_retry = _sped_up(router._time_to_sleep_before_retry, speed)
     return router.acompletion

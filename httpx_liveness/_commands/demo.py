@@ -12,11 +12,11 @@ from typing import Any
 import httpx
 
 from .. import Event, LivenessError, LivenessTransport
-from ..testing import ANSWER, FaultyProvider
+from ..testing import ANSWER, Fault, FaultyProvider
 
 _LIMIT = 1.0
 _CEILING = 3.0
-_PATIENCE = 4.0
+_HANG_UP_AFTER = 4.0
 _FAULTS = {
     "silence": "silence",
     "comment pings": "comment_pings",
@@ -31,10 +31,13 @@ _FAULTS = {
 }
 _MORE_SETTINGS: dict[str, dict[str, Any]] = {
     "looping": {"repeat_limit": 50},
-    "truncated": {"require_complete": True},
     "slow_start": {"first_progress_timeout": _CEILING},
 }
-_STORIES: dict[str, tuple[list[str], dict[str, Any]]] = {
+_STORIES: dict[str, tuple[list[str | Fault], dict[str, Any]]] = {
+    'With rescue_until="end", a call that is cut in mid-answer arrives whole': (
+        [Fault("drop", "text"), "healthy"],
+        {"rescue_until": "end"},
+    ),
     "A hedge rescues a hung call, and no limit has to end it": (
         ["empty_deltas", "healthy"],
         {"hedge_after": 0.5},
@@ -54,9 +57,11 @@ _STORIES: dict[str, tuple[list[str], dict[str, Any]]] = {
 }
 
 
-def _call(behaviours: list[str], transport: httpx.HTTPTransport, timeout: float | None) -> str:
+def _call(
+    behaviours: list[str | Fault], transport: httpx.HTTPTransport, timeout: float | None
+) -> str:
     """What happened to one streaming call."""
-    provider = FaultyProvider(behaviours, interval=0.2, lifetime=_PATIENCE)
+    provider = FaultyProvider(behaviours, interval=0.2, lifetime=_HANG_UP_AFTER)
     with provider, httpx.Client(transport=transport, timeout=timeout) as client:
         started = time.monotonic()
         try:
@@ -74,7 +79,7 @@ def _answer(body: str) -> str:
     return "".join(frame["choices"][0]["delta"].get("content", "") for frame in frames)
 
 
-def _story(behaviours: list[str], arguments: dict[str, Any]) -> list[str]:
+def _story(behaviours: list[str | Fault], arguments: dict[str, Any]) -> list[str]:
     events: list[Event] = []
     result = _call(behaviours, LivenessTransport(on_event=events.append, **arguments), None)
     lines = [
@@ -95,12 +100,14 @@ def _remark(event: Event) -> str | None:
         return "no output yet, so a second attempt joins the first"
     if event.type == "call_finished" and call.hedge_won:
         return "the second attempt answered, and the first was cut"
+    if event.type == "call_finished" and call.rescued_from:
+        return f"{call.requests_sent} requests were sent, and the program saw only the last"
     return event.detail if event.type in ("probe_finished", "call_reconnected") else None
 
 
 def run() -> int:
     logging.getLogger("httpx_liveness").setLevel(logging.ERROR)  # The table says it all.
-    print(f"Each provider misbehaves for {_PATIENCE:g} s, and then hangs up.\n", flush=True)
+    print(f"Each provider misbehaves for {_HANG_UP_AFTER:g} s, and then hangs up.\n", flush=True)
     direct: dict[str, Any] = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
     limits: dict[str, Any] = {"stall_timeout": _LIMIT, "max_call_seconds": _CEILING}
 

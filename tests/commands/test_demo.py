@@ -19,10 +19,11 @@ def test_the_demo_shows_what_happened():
         ("ReadTimeout", "whole answer"),
         ("whole answer", "whole answer"),
     ]
-    first_story = output.split("\n\n")[2]
+    rescue, hedge = output.split("\n\n")[2:4]
     assert re.search(
-        r"call_hedged.*second attempt answered.*=> whole answer", first_story, re.DOTALL
+        r"cut in mid-answer.*call_reconnected.*2 requests.*=> whole", rescue, re.DOTALL
     )
+    assert re.search(r"call_hedged.*second attempt answered.*=> whole answer", hedge, re.DOTALL)
     story = r"call_waiting.*probe_finished.*ProviderUnreachable.*call_reconnected.*whole answer"
     assert re.search(story, output, re.DOTALL)
 
