@@ -63,7 +63,7 @@ def replay(source, calls, chance):
     for key, wait in calls:
         waits[key].append(wait)
     for key, wait in calls:
-        budget.earn(key.origin, SHARE)
+        budget.earn(key.origin, SHARE, "the one call in flight")
         delay = pace.delay(key)
         could_hedge = delay < math.inf and budget.spend(key.origin, SHARE)
         hedged = could_hedge and wait > delay
@@ -127,13 +127,17 @@ def report(sources):
             show(f"`{source}`", figures(its_own, streamed))
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.replay")
+def main(name, report_on):
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}")
     parser.add_argument("path", nargs="?", type=Path, default=TRACES, metavar="PATH")
     path = parser.parse_args().path
     if path.exists():
-        report(load(path))
+        report_on(path)
     elif path == TRACES:
         print(f"skipped: the traces are not part of the project, and {path} is not here")
     else:
         parser.error(f"no traces at {path}")
+
+
+if __name__ == "__main__":
+    main("replay", lambda path: report(load(path)))

@@ -7,7 +7,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, get_args
 
-from ._behaviours import JSON, Reply
+from ._behaviours import JSON, Reply, padded_json
 from ._dialects.base import ANSWER, ARGUMENTS, REASONING
 
 Manner = Literal["drop", "stall", "loop", "truncation", "error"]
@@ -58,6 +58,8 @@ class Fault:
             self._break_off(reply)
         elif reply.streams:
             self._spoil_stream(reply)
+        elif self.manner == "loop":
+            padded_json(reply)  # The document is sent when the model stops, which it never does.
         else:
             self._spoil_document(reply)
 
@@ -96,10 +98,6 @@ class Fault:
             length = start + len(landmark) // 2 if start >= 0 else len(document) // 2
         reply.start(JSON)
         reply.peer.send(document[:length].encode())
-        if self.manner == "loop":
-            reply.repeat(
-                lambda: b"  "
-            )  # A document has no tokens, so all it can repeat is padding.
         self._break_off(reply)
 
     def _break_off(self, reply: Reply) -> None:

@@ -67,8 +67,10 @@ class Case(NamedTuple):
             return True
         if self.phase == "reasoning" and "reasoning" in speaker(self.path).blocks:
             return self.until == "text"
-        # The tokens of a loop that begins before any output are text.
-        return self.phase not in ("text", "tool_call") and self.manner != "loop"
+        if self.phase in ("text", "tool_call"):
+            return False
+        # A loop's line ends are output, but no text for a person.
+        return self.manner != "loop" or self.until == "text"
 
     def answer(self, number):
         """What `"tool_call"` sends for the request with that number."""
