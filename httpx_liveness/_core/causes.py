@@ -66,8 +66,9 @@ def of_ended(attempt: Attempt, error_kind: Kind | None) -> Cause | None:
         return REPLACED
     if cause := in_response(attempt):
         return cause
-    if verdict.outcome == "completed":
+    # Under `require_complete=False` a truncation counts as whole, and is the user's answer.
+    if verdict.outcome == "completed" or (verdict.is_whole and attempt.progress.has_good_output):
         return None
     kind = error_kind or _KIND_OF_OUTCOME.get(verdict.outcome, "other")
-    # A truncation counts as whole under `require_complete=False`, and is then the user's answer.
-    return Cause(kind, verdict.outcome, kind != "other" and not verdict.is_whole)
+    is_final = kind == "other" or (verdict.is_whole and not attempt.is_hedge)
+    return Cause(kind, verdict.outcome, not is_final)

@@ -88,8 +88,9 @@ def looks_like_an_outage(tried: Tried) -> bool:
 def next_plan(policy: Policy, tried: Sequence[Tried], facts: Facts) -> Plan | Over:
     """`tried` has all of the call's attempts, oldest first."""
     history = [*facts.earlier, *tried] if policy.is_rescue else tried
-    outage_ends = min(one.outage_began for one in history) + policy.outage_seconds
-    allowance = policy.max_attempts - sum(_is_counted(one, outage_ends) for one in history)
+    outage_ends = {at_spare: _outage_end(policy, history, at_spare) for at_spare in (False, True)}
+    counted = sum(_is_counted(one, outage_ends[one.plan.to_spare]) for one in history)
+    allowance = policy.max_attempts - counted
     over = Over(_failure_for_the_caller(tried), fixed_limit=_fixed_limit(history, at_spare=False))
     if over.fixed_limit or _has_failed_for_good(tried, at_spare=False):
         return over
@@ -132,7 +133,7 @@ def _resend(
     tried: Sequence[Tried],
     facts: Facts,
     targets: list[bool],
-    outage_ends: float,
+    outage_ends: dict[bool, float],
     over: Over,
 ) -> Plan | Over:
     # The last contest is the newest attempt that was no hedge, and the hedges that joined it.
@@ -155,7 +156,7 @@ def _resend(
         delay = 0.0 if is_untried else back_off
         if asked := _asked_to_wait(tried, to_spare, facts.now):
             index, wait = asked
-            time_left = max(_LONGEST_BACK_OFF, outage_ends - facts.now if outage_ends < inf else 0)
+            time_left = max(_LONGEST_BACK_OFF, outage_ends[to_spare] - facts.now)
             if wait > time_left or facts.now + wait >= facts.deadline:
                 over = over if to_spare else over._replace(failure=index)
                 continue
@@ -189,8 +190,15 @@ def _asked_to_wait(tried: Sequence[Tried], at_spare: bool, now: float) -> tuple[
     return None
 
 
-def _is_counted(tried: Tried, outage_ends: float) -> bool:
-    is_in_outage = tried.outage_began < inf and tried.ended < outage_ends
+def _outage_end(policy: Policy, history: Sequence[Tried], at_spare: bool) -> float:
+    """It counts from the earliest that this call has seen. Otherwise another model's successes
+    at the same origin would prolong it for ever."""
+    began = min((one.outage_began for one in history if one.plan.to_spare == at_spare), default=inf)
+    return began + policy.outage_seconds if began < inf else -inf
+
+
+def _is_counted(tried: Tried, outage_end: float) -> bool:
+    is_in_outage = tried.outage_began < inf and tried.ended < outage_end
     return not is_in_outage and _kind(tried) != "circuit_open"
 
 

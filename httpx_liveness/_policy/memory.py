@@ -25,8 +25,9 @@ class Outages:
             return self._began.setdefault(origin, now)
 
     def note_success(self, origin: str) -> None:
-        with self._lock:
-            self._began.pop(origin, None)
+        if origin in self._began:
+            with self._lock:
+                self._began.pop(origin, None)
 
     def after_fork(self) -> None:
         self._lock = Lock()

@@ -102,6 +102,9 @@ class _Shell:
         return loop.call_soon(partial(context.run, loop.spawn, partial(self._hedge, start)))
 
     async def _hedge(self, start: Callable[[], Reply | None]) -> None:
+        # If the loop has been blocked, the silence may be only that nobody has read yet.
+        for _ in range(self._loop.turns_to_deliver):
+            await self._loop.checkpoint()
         if reply := start():
             try:
                 await self._read_ahead(reply)

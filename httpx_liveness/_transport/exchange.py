@@ -385,6 +385,9 @@ def _on_event(
             if verdict.outcome == "stalled":
                 state.breaker.record(call, verdict, clock.with_sleep())
     elif kind == "call_finished" and call.verdict:
+        is_ok = call.verdict.outcome == "completed" and call.head and call.head.status == 200
+        if is_ok and call.info.is_model_call:
+            memory.outages.note_success(call.attempt.info.origin)
         memory.budget.leave(call.info.origin, call.id)
         state.breaker.record(call, call.verdict, clock.with_sleep())
         supervisor.remove(call)  # Last: while it is listed, a scan can run all this again.

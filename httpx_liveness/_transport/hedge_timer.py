@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from .._core import verdicts
+from .._core import causes, verdicts
 from .._core.attempt import Attempt
 from .._core.recovery import Plan
 from .._policy import memory
@@ -49,9 +49,9 @@ class HedgeTimer:
             return inf  # A resend asks for the next look.
         older, account = live[0], (self._call.info.origin, self._policy.hedge_budget)
         soonest = self.shortest_silence()
-        if not older.is_sent or older.progress.finished:
-            return now + soonest
         due = self._check_lone_hedge(older, now)
+        if not _may_be_hung(older):
+            return min(due, now + soonest)
         plan = self._next_hedge(older)
         silent_since = self._silent_since(older)
         hedge_due = silent_since + plan.delay if plan else inf
@@ -88,12 +88,12 @@ class HedgeTimer:
             plan = self._next_hedge(older) if self._history.requests.ask_for_hedge() else None
             older.progress.catch_up()  # The loop, or `hedge=`, may have kept us waiting.
             silence = clock.awake() - self._silent_since(older)
-            if plan is None or silence < plan.delay or older.progress.finished:
+            if plan is None or silence < plan.delay or not _may_be_hung(older):
                 return None
             call.prefer(older)  # A hedge that has had no output gives way to this one.
             self.older_output = older.progress.last_output
             reply = self._history.new_reply(plan)
-            what = "no progress" if older in self._history.have_output else "no output"
+            what = "no progress" if older.progress.first_output else "no output"
             to = reply.attempt.info.host
             detail = f"{what} after {seconds(silence)}, so a second attempt to {to}"
             # A hedge is not worth a wait in the pool, behind calls that have had no attempt yet.
@@ -146,3 +146,9 @@ class HedgeTimer:
         waits = (limits.stall, limits.first_progress, limits.first_output, self._client_read)
         shortest = min(*waits, self._monitor.time_left(clock.with_sleep()))
         return max(0.01, min(SHORTEST_DELAY, shortest / 2))
+
+
+def _may_be_hung(attempt: Attempt) -> bool:
+    """Not once the server has had its say, be that a finish or an error."""
+    has_spoken = attempt.progress.finished or causes.in_response(attempt)
+    return attempt.is_sent and not (attempt.verdict or has_spoken)

@@ -39,7 +39,6 @@ class History:
         self.requests = requests
         self.replies = {first.attempt: first}
         self.failures: dict[Attempt, Tried] = {}
-        self.have_output: set[Attempt] = set()
         self._earlier = earlier
         self._kind_of_error = kind_of_error
 
@@ -63,8 +62,10 @@ class History:
         return cause
 
     def _entry(self, attempt: Attempt, cause: Cause | None) -> Tried:
-        plan, has_output = self.replies[attempt].plan, attempt in self.have_output
-        return Tried(plan, cause, attempt.head is not None, has_output, attempt.began)
+        plan, has_output = self.replies[attempt].plan, attempt.progress.has_good_output
+        head = attempt.head
+        has_output = has_output and head is not None and head.status == 200
+        return Tried(plan, cause, head is not None, has_output, attempt.began)
 
     def next_plan(self, hedge_delay: float = inf, longest_hedge_delay: float = inf) -> Plan | Over:
         now = clock.awake()

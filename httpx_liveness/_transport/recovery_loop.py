@@ -59,6 +59,7 @@ class RecoveryLoop:
         self._policy = history.policy
         self._timer = HedgeTimer(history, client_read)
         self._overdue_from = self._call.attempt.began + self._policy.hold_seconds
+        self._have_output: set[Attempt] = set()
         self._withholds_head = False
 
     # The owner's part.
@@ -136,12 +137,13 @@ class RecoveryLoop:
                 seconds(over.fixed_limit),
             )
         call.commit(attempt, verdict, None)
-        if release.must_raise(self._policy, call, attempt):
-            self._history.replies[attempt].drop_held()
-            verdict = verdict._replace(is_whole=False)
         if not verdict.is_whole:
             self._withholds_head = over.needs_new_signature
-            call.finish(verdict)
+        must_raise = release.must_raise(self._policy, call, attempt)
+        if must_raise or not verdict.is_whole:
+            is_ended = call.finish(verdict._replace(is_whole=False))
+            if is_ended and must_raise:
+                self._history.replies[attempt].drop_held()
 
     def result(self) -> tuple[Reply, bool]:
         """After the steps: the attempt that the caller gets, and whether it gets its head.
@@ -204,15 +206,15 @@ class RecoveryLoop:
         progress = attempt.progress
         if not progress.has_good_output:
             return
-        if attempt not in self._history.have_output:
-            self._history.have_output.add(attempt)
+        if attempt not in self._have_output:
+            self._have_output.add(attempt)
             self._learn_from_output(attempt)
         if is_racing:
             # The older attempt has the head start, so it only has to show that it is alive. If
             # the first to finish won, short answers would be favoured.
             is_older = attempt is self._call.attempt
             if (is_older and progress.last_output != self._timer.older_output) or (
-                not is_older and self._call.attempt not in self._history.have_output
+                not is_older and self._call.attempt not in self._have_output
             ):
                 self._call.prefer(attempt)
 
@@ -220,10 +222,11 @@ class RecoveryLoop:
         """The attempt is ready for the caller, or has a verdict."""
         attempt, call = reply.attempt, self._call
         attempt.pause()
+        if not attempt.verdict and self._commit(attempt, None):
+            return
+        # A verdict may have come just now. If that is a clean end, the attempt is still good.
         verdict = attempt.verdict
-        if (verdict is None or self._history.cause(attempt) is None) and self._commit(
-            attempt, verdict
-        ):
+        if verdict and self._history.cause(attempt) is None and self._commit(attempt, verdict):
             return
         attempt.stop(verdicts.REPLACED)  # If it has no verdict by now, another attempt has won.
         cause = self._history.note_failure(attempt)

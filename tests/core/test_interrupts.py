@@ -4,18 +4,18 @@ import pytest
 from support.checks import python
 
 
+def in_full(*case):
+    return pytest.param(*case, marks=pytest.mark.full)
+
+
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     ("how", "situation"),
     [
-        *(
-            ("interrupt", situation)
-            for situation in ("cold", "waiter", "reconnect", "hedge", "kept")
-        ),
-        *(
-            ("abort_all", situation)
-            for situation in ("cold", "waiter", "reconnect", "hedge", "kept")
-        ),
+        *(("interrupt", situation) for situation in ("cold", "hedge", "kept")),
+        *(("abort_all", situation) for situation in ("waiter", "rescue")),
+        *(in_full("interrupt", situation) for situation in ("waiter", "reconnect", "rescue")),
+        *(in_full("abort_all", situation) for situation in ("cold", "reconnect", "hedge", "kept")),
         ("scope", "warm"),
     ],
 )

@@ -144,6 +144,12 @@ TABLE = {
         {},
         Over(0),
     ),
+    "nor does the spare's long outage shorten it": (
+        OUTAGE,
+        [quick(REFUSED, 999, spare=True), *[quick(REFUSED)] * 5],
+        {},
+        Plan(0.5),
+    ),
     # A failure that repeats itself.
     "two cuts at one time are a limit": (
         RESCUE,

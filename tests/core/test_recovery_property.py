@@ -14,6 +14,8 @@ from support.clients import CHAT, STREAM, eventually
 from support.core import FakeWire
 
 from httpx_liveness import LivenessTransport
+from httpx_liveness._core import verdicts
+from httpx_liveness._core.call import Call
 from httpx_liveness._policy import memory
 from httpx_liveness._runtime import clock
 from httpx_liveness._transport import exchange as exchange_module
@@ -291,3 +293,41 @@ def test_an_outage_is_waited_out_with_few_requests():
     assert World([down] * 11, rescue_until="end", outage_seconds=120).run().status == 200
     world = World([down] * 99, rescue_until="end", outage_seconds=120).run()
     assert world.status == 503 and 120 < world.now < 200 and world.sent < 22
+
+
+def test_an_error_whose_body_is_still_open_is_not_hedged():
+    world = World([Fate(503, [], "hang")], rescue_until="end", hedge_after=5).run()
+    assert [attempt.is_hedge for attempt in world.call.attempts] == [False, False]
+    assert world.call.status().rescued_from == "http_503"
+
+
+def test_a_whole_response_does_not_wait_for_a_hedge_that_is_still_connecting():
+    class Unreachable(World):
+        def read_ahead(self, reply):
+            attempt = reply.attempt
+            if attempt.is_hedge:
+                attempt.connect_started()
+            else:
+                attempt.send_started(), attempt.request_sent()
+            yield inf if attempt.is_hedge else 3
+            yield from super().read_ahead(reply)
+
+    world = Unreachable([Fate(503, [], "end")], hedge_after=2).run()
+    assert (world.status, len(world.call.attempts)) == (503, 2) and world.now < 7
+
+
+def test_without_require_complete_an_answer_with_no_ending_can_win():
+    fates = [Fate(200, ANSWER[:4], "hang"), Fate(200, ANSWER[:5], "end")]
+    world = World(fates, rescue_until="end", hedge_after=5, require_complete=False).run()
+    assert world.body == b"".join(frame(part, 1) for part in ANSWER[:5]) and world.now < 20
+
+
+def test_a_clean_end_that_comes_just_before_the_commit_is_kept():
+    def drained_first(call, attempt, *arguments):
+        call.end_attempt(attempt, verdicts.DRAINED)
+        return commit(call, attempt, *arguments)
+
+    commit = Call.commit
+    with mock.patch.object(Call, "commit", drained_first):
+        world = World([], rescue_until="end").run()
+    assert world.result == (1, 200, b"".join(frame(p, 0) for p in ANSWER), None, "completed")

@@ -13,7 +13,7 @@ import sys
 
 import httpx
 from support.bodies import DONE, PING, sends, token
-from support.clients import Client, eventually, in_thread
+from support.clients import STREAM, Client, eventually, in_thread
 from support.interleaving import every_point
 
 import httpx_liveness
@@ -41,6 +41,8 @@ def handle(peer):
         peer.hang_up()
     elif situation == "hedge" and path != "/after" and not is_repeat:
         sends(PING, then="pause")(peer)
+    elif situation == "rescue" and path != "/after" and not is_repeat:
+        sends(token("half"), then="hang_up")(peer)
     sends(token(), DONE)(peer)
 
 
@@ -71,7 +73,7 @@ class Trial:
         return client.fetch(url + self.path, scope=self.scope, on_chunk=self.queue_a_waiter).body
 
     def read_to_the_last_frame(self):
-        with client.client.stream("POST", url + self.path) as response:
+        with client.client.stream("POST", url + self.path, json=STREAM) as response:
             body, chunks = b"", response.iter_raw()
             while not body.endswith(DONE):
                 body += next(chunks)
@@ -116,6 +118,7 @@ with contextlib.ExitStack() as stack:
         hedge_after=0.005 * (situation == "hedge"),
         hedge_budget=1,
         reconnects=int(situation == "reconnect"),
+        rescue_until="end" if situation == "rescue" else None,
         on_event=lambda event: events[event.call.call_id].append(event.type),
     )
     transport = stack.enter_context(client).transport

@@ -16,8 +16,8 @@ PACKAGE = os.path.dirname(httpx_liveness.__file__)
 PURE = tuple(
     os.path.join(PACKAGE, *path.split("/"))
     for path in (
-        *("_progress", "_settings", "_core/limits", "_transport/heads", "_transport/library"),
-        *("_request", "_transport/timeouts"),
+        *("_progress", "_settings", "_core/limits", "_core/head", "_transport/library"),
+        *("_request", "_core/recovery", "_core/policy"),
     )
 )
 

@@ -176,6 +176,34 @@ def test_only_the_first_call_waits_out_an_outage(serve, make_client):
     assert first.elapsed_seconds >= 0.5 and (second.status_code, second.requests_sent) == (503, 1)
 
 
+def test_any_success_ends_an_outage(serve, make_client):
+    url = serve(HEALTHY).url
+    memory.outages.note_failure(url, 1.0)
+    make_client().fetch(url + CHAT)
+    assert memory.outages.note_failure(url, 2.0) == 2.0
+
+
+def test_a_failure_with_output_is_no_outage_however_quick(serve, make_client):
+    handle = in_turn(sends(token() + data({"error": {"code": 503}})))
+    client = make_client(rescue_until="end", max_attempts=2, outage_seconds=10)
+    assert status_of(client.fetch(serve(handle).url + CHAT)).requests_sent == 2
+
+
+@pytest.mark.parametrize("kind", ["httpx-asyncio", "httpx2-trio"])
+def test_a_blocked_loop_is_not_taken_for_silence(serve, connect):
+    def goes_on_unheard(peer):
+        blocked.wait(10)
+        peer.send(token("b") + DONE)
+        peer.finish()
+
+    blocked, handle = threading.Event(), plays(token(), then=goes_on_unheard)
+    client = connect(**END, hedge_after=1)
+    future = client.start(serve(handle).url + CHAT)
+    eventually(lambda: any(call.held_bytes for call in client.transport.calls()))
+    client.portal.call(lambda: (blocked.set(), time.sleep(1.3)))
+    assert not status_of(future.result(10)).hedged
+
+
 @pytest.mark.parametrize("how", ["abort", "close", "cancel"])
 def test_a_back_off_holds_no_connection_and_can_be_ended(how, serve, connect):
     handle, client = in_turn(refuses(429, retry_after="14")), connect(**END)
