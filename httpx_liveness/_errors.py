@@ -59,10 +59,7 @@ class ProviderUnreachable(LivenessError):
 
 
 class StreamTruncated(LivenessError):
-    """A model's stream ended cleanly halfway, under `require_complete`.
-
-    Also a `RemoteProtocolError`.
-    """
+    """A model's answer ended cleanly halfway. Also a `RemoteProtocolError`."""
 
     outcome = "truncated"
     _stock_name = "RemoteProtocolError"
