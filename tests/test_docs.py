@@ -12,7 +12,7 @@ from support.docs import examples
 
 import httpx_liveness
 from httpx_liveness._core import states
-from httpx_liveness._progress import rules
+from httpx_liveness._progress import envelope, rules
 from httpx_liveness.testing import ANSWER, BEHAVIOURS
 
 PAGES = [
@@ -57,7 +57,7 @@ def test_the_architecture_shows_the_table_of_states():
     [
         ("settings", httpx_liveness.Settings.__annotations__),
         ("testing", BEHAVIOURS),
-        ("progress", rules._ENVELOPE | rules._PINGS),
+        ("progress", envelope.ENVELOPE | rules._PINGS),
         ("observing", [field.name for field in dataclasses.fields(httpx_liveness.CallStatus)]),
         ("observing", typing.get_args(httpx_liveness.EventType)),
         ("errors", [kind.outcome for kind in httpx_liveness.LivenessError.__subclasses__()]),

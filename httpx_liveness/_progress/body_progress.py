@@ -73,7 +73,10 @@ class BodyProgress:
         repeat_limit: float = 256,
         choices: int = 1,
         status: int = 200,
+        expects_document: bool = False,
     ) -> None:
+        """`expects_document` is for a model call with no dialect, whose answer is always JSON."""
+        self._expects_answer = dialect is not None or expects_document
         self._media = media
         self._path = path
         self._is_progress = is_progress
@@ -98,7 +101,7 @@ class BodyProgress:
         self._longest_silence = 0.0
         self._framer = bodies.framer_for(media, dialect is not None)
         self._is_opaque = self._framer is None and not bodies.is_json(media)
-        is_read = dialect is not None or not self._is_opaque
+        is_read = self._expects_answer or not self._is_opaque
         self._inflate = decoding.inflater(codings) if is_read and codings else None
         self._is_read = is_read and (not codings or self._inflate is not None)
 
@@ -117,7 +120,7 @@ class BodyProgress:
             self._add_plain(stamp, chunk)
         if not self._is_read or self._document is not None or self._is_opaque:
             self._count(stamp)
-            if self._dialect and not self._is_encoded:
+            if self._expects_answer and not self._is_encoded:
                 self._last_character = chunk.rstrip()[-1:] or self._last_character
         return True
 
@@ -320,7 +323,7 @@ class BodyProgress:
     def _is_no_answer(self) -> bool:
         """Whether a model call has got an HTML page, or `[DONE]` outside any frame."""
         start = self._document
-        if self._dialect is None or not start:
+        if not (self._expects_answer and start):
             return False
         return bodies.is_page(self._media, start) or start.rstrip() == rules.DONE
 
@@ -435,7 +438,7 @@ class BodyProgress:
     @property
     def truncated(self) -> bool:
         """After `end`: whether a model's answer stopped short, or never began."""
-        if not self._has_ended or self._dialect is None:
+        if not (self._has_ended and self._expects_answer):
             return False
         judge = self._judge
         if judge is None:
@@ -443,8 +446,9 @@ class BodyProgress:
             if is_blank:
                 return self._is_read or self.first is None
             return self._is_no_answer or self._is_cut_document
-        has_no_shape = judge.answer.shape is None and self.first_output is not None
-        if not self._is_read or judge.framer.is_lost or has_no_shape:
+        if not self.may_complete or judge.framer.is_lost:
+            return False
+        if judge.answer.shape is None and self.first_output:
             return False
         return judge.holds_half_a_frame or not judge.answer.concluded
 

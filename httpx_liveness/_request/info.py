@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._progress.dialects import CHAT, GEMINI, UNKNOWN_CHOICES, Dialect
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     import httpx
 
 _NO_ENDPOINT = Endpoint()
+_EMBEDS_OR_RERANKS = re.compile(
+    r"(?:/(?:embed|embeddings|rerank|reranking)|embedcontents?|embedding[^/]*predict)/*$",
+    re.IGNORECASE,
+)
 _MAY_CARRY_CHAT = ("rawpredict", "/invoke-with-response-stream", "/chat")
 
 
@@ -39,6 +44,12 @@ class RequestInfo(NamedTuple):
     """How many were asked for. In doubt, more than any answer has."""
     server_may_run_tools: bool = True
     """False only if the request has tools, and the caller runs them all."""
+
+    @property
+    def embeds_or_reranks(self) -> bool:
+        """Such a call has no dialect, but changes nothing and is always answered in JSON."""
+        is_other = self.is_model_call and self.dialect is None
+        return is_other and bool(_EMBEDS_OR_RERANKS.search(self.path))
 
 
 def describe_request(

@@ -17,10 +17,6 @@ _STATE_MEMBERS = (
     *("agent", "agent_id", "promptVariables"),
 )
 _EARLIER_TURN = ("previous_response_id", "previous_interaction_id")
-_ONLY_READS = re.compile(
-    r"(?:/(?:embed|embeddings|rerank|reranking)|embedcontents?|embedding[^/]*predict)/*$",
-    re.IGNORECASE,
-)
 # OpenAI also takes tools among the input. Inside a string, these quotes would be escaped.
 _TOOLS_IN_INPUT = re.compile(rb'"server_label"\s*:'), re.compile(rb'"additional_tools"')
 
@@ -28,7 +24,7 @@ _TOOLS_IN_INPUT = re.compile(rb'"server_label"\s*:'), re.compile(rb'"additional_
 def is_repeatable(info: RequestInfo, body: RequestBody) -> bool:
     if not (info.is_model_call and info.method == "POST" and info.model and body.content):
         return False
-    if info.dialect is None and not _ONLY_READS.search(info.path):
+    if info.dialect is None and not info.embeds_or_reranks:
         return False
     if not STATE_WORDS.isdisjoint(info.path.lower().split("/")):
         return False

@@ -218,6 +218,7 @@ class Exchange:
             dialect=info.dialect,
             repeat_limit=self.call.limits.repeat_limit,
             choices=info.choices,
+            expects_document=info.embeds_or_reranks,
             status=status,
         )
         attempt.headers_arrived(head, progress)

@@ -295,6 +295,19 @@ def test_a_200_with_no_whole_answer_raises(content_type, body, serve, make_clien
         make_client().fetch(serve(sends(body, content_type=content_type)).url + CHAT)
 
 
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [("application/json", b" "), ("application/json", b'{"data": [0.1'), ("text/html", b"<p>")],
+)
+def test_embeddings_must_be_a_whole_document_but_audio_need_not(
+    content_type, body, serve, make_client
+):
+    url, client = serve(sends(body, content_type=content_type)).url, make_client()
+    with pytest.raises(StreamTruncated):
+        client.fetch(url + "/v1/embeddings", json={"model": "m"})
+    assert client.fetch(url + "/v1/audio/transcriptions", json={"model": "m"}).body == body
+
+
 @pytest.mark.parametrize(("path", "status"), [("/events", 200), (CHAT, 500), (CHAT, 202)])
 def test_only_a_model_calls_200_is_truncated(path, status, serve, make_client):
     assert make_client().fetch(serve(sends(token(), status=status)).url + path).body == token()

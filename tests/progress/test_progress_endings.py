@@ -119,6 +119,12 @@ def test_a_body_without_an_answer_is_truncated(body, content_type):
     assert not watch(*chunks, path="/page", content_type=content_type, end=True).truncated
 
 
+def test_a_page_is_no_good_output_where_a_document_is_expected():
+    assert not watch(b"<p>", content_type="text/html", expects_document=True).has_good_output
+    whole = watch(b"[[0.1]]", content_type=JSON, expects_document=True, end=True)
+    assert whole.has_good_output and not whole.truncated
+
+
 # Whether a finish is sure.
 
 
