@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 from support.clients import KINDS
-from support.following import STREAM_PATHS, speaker
+from support.meters import STREAM_PATHS, speaker
 from support.pairs import covering
 
 from httpx_liveness import StreamStalled, StreamTruncated
