@@ -20,10 +20,11 @@ PAGES = [
     "CONTRIBUTING.md",
     *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")),
 ]
+TESTED_IN_SDKS = ("docs/sdks.md", "docs/recipes.md")
 RUN_TESTS = "[test() for name, test in list(globals().items()) if name.startswith('test_')]"
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p) and p != "docs/sdks.md"])
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p) and p not in TESTED_IN_SDKS])
 def test_the_examples_run(page, provide, tmp_path):
     url = provide("healthy", lifetime=100).url + "/v1"
     environment = {**os.environ, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "key"}

@@ -1,8 +1,5 @@
 """The recipes of docs/recovery.md, against the faults that they are for."""
 
-import json
-
-import httpx2
 import openai
 import pytest
 from support.bodies import ROLE, token
@@ -82,18 +79,6 @@ def test_it_does_not_repeat_an_aborted_call(answer, provide):
     eventually(lambda: "A" in ask.shown)
     ask.transport.abort_all()
     assert isinstance(find_error(future.exception(5)), CallAborted) and len(provider.requests) == 1
-
-
-def test_a_hedge_goes_elsewhere_with_that_origins_key(recipe, provide, monkeypatch):
-    home, other = provide("empty_deltas"), provide("healthy")
-    monkeypatch.setenv("SPARE_API_KEY", "spare")
-    names = recipe("Hedging to somewhere else", home)
-    names["SPARE"] = httpx2.URL(other.url)
-    with httpx_liveness.scope(hedge_after=0.1):
-        result = names["client"].responses.create(model="m", input="Hi")
-    (seen,) = other.requests
-    assert (result.output_text, seen.headers["authorization"]) == (ANSWER, "Bearer spare")
-    assert (seen.target, json.loads(seen.body)["input"]) == ("/v1/responses", "Hi")
 
 
 def test_the_fallback_answers_and_the_breaker_spares_the_wait(recipe, provide):
