@@ -68,6 +68,7 @@ class Call:
         """The one that the caller gets. Until that is settled, the oldest that is running."""
         self.head: Head | None = None
         """The one that the caller has."""
+        self.verdict: Verdict | None = None
         self.exceeded: dict[str, Verdict] = {}
         """With `enforce=False`, what would have ended the call, by setting."""
         self.on_release: Callable[[], object] | None = None
@@ -93,6 +94,7 @@ class Call:
         state, effects = states.CALL.get((self.state, event), (None, ()))
         if state == "ending" and verdict:
             self._endings.append(Ending(verdict, *self._now()))
+            self.verdict = self._endings[0].verdict
         self._state = state or self._state
         return effects
 
@@ -244,10 +246,6 @@ class Call:
     @property
     def ending(self) -> Ending | None:
         return self._endings[0] if self._endings else None
-
-    @property
-    def verdict(self) -> Verdict | None:
-        return self._endings[0].verdict if self._endings else None
 
     @property
     def deadline(self) -> float:

@@ -90,6 +90,8 @@ class Breaker:
 
     def record(self, call: Call, verdict: Verdict, now: float) -> None:
         """A call has ended, or with `enforce=False` would have."""
+        if not self._circuits and call.limits.breaker_threshold == inf:
+            return
         key, has_stalled = (call.info.origin, call.info.model), _has_stalled(call, verdict)
         if not has_stalled and key not in self._circuits:
             return

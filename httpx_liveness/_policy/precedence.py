@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -9,11 +10,13 @@ from fnmatch import fnmatchcase
 from .._settings import Layer, check, from_environment
 from . import ambient
 
+Patterns = list[tuple[str, Layer]]
+
 # A scheme or a path, a port after a name, or an IPv6 address in brackets.
 _MORE_THAN_A_HOST = re.compile(r"/|^[^:]*:\d+$|^[^:]*\.[^:]*:|^\[[^]]*:")
 
 
-def _patterns(table: object, where: str) -> list[tuple[str, Layer]]:
+def _patterns(table: object, where: str) -> Patterns:
     if table is None:
         return []
     if not isinstance(table, Mapping) or not all(isinstance(key, str) for key in table):
@@ -30,8 +33,12 @@ def _host_pattern(pattern: str) -> str:
     return pattern.lower()
 
 
-def _first_match(patterns: list[tuple[str, Layer]], name: str) -> Layer:
+def _first_match(patterns: Patterns, name: str) -> Layer:
     return next((layer for pattern, layer in patterns if fnmatchcase(name, pattern)), {})
+
+
+def _merge(base: Layer, hosts: Patterns, models: Patterns, host: str, model: str | None) -> Layer:
+    return base | _first_match(hosts, host) | ({} if model is None else _first_match(models, model))
 
 
 class Tables:
@@ -41,14 +48,9 @@ class Tables:
         self.base = check(settings)
         self.hosts = [(_host_pattern(key), layer) for key, layer in _patterns(hosts, "hosts")]
         self.models = _patterns(models, "models")
-
-    def settings_for(self, host: str, model: str | None) -> Layer:
-        merged = self.base
-        if self.hosts:
-            merged = merged | _first_match(self.hosts, host)
-        if self.models and model is not None:
-            merged = merged | _first_match(self.models, model)
-        return merged
+        merge = functools.partial(_merge, self.base, self.hosts, self.models)
+        self.settings_for = functools.lru_cache(maxsize=64)(merge)
+        """By host and model. The layer is shared, and must not be changed."""
 
 
 class Precedence:

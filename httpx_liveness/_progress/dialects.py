@@ -7,6 +7,7 @@ is a row here, and in docs/progress.md.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -236,8 +237,12 @@ def recognise(method: str, path: str, query: str) -> ModelCall | None:
     """None unless a dialect has this path. `path` and `query` are still percent-encoded."""
     if method == "GET":
         return _resumed(path, query) if query else None
-    if method != "POST":
-        return None
+    call = _posted(path) if method == "POST" else None
+    return call._replace(streams=True) if call and query and _asks_for_stream(query) else call
+
+
+@functools.lru_cache(maxsize=256)
+def _posted(path: str) -> ModelCall | None:
     path = path.rstrip("/").replace("%3A", ":").replace("%3a", ":")
     lowered = path.lower()
     if not lowered.endswith(_ENDINGS):
@@ -247,7 +252,7 @@ def recognise(method: str, path: str, query: str) -> ModelCall | None:
     model = _model(dialect, path[: -len(ending)], ending)
     if dialect.needs_model and model is None:
         return None
-    streams = ending in dialect.streaming_paths or _asks_for_stream(query)
+    streams = ending in dialect.streaming_paths
     return ModelCall(dialect, model, streams or None, dialect.streams_by_default, False)
 
 

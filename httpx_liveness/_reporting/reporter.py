@@ -75,11 +75,14 @@ class Reporter:
                 call.id, functools.reduce(_Listeners.joined_by, in_force, self._own)
             )
         hooks, ledgers = self._joined.get(call.id, self._own)
-        self._send(
-            kind, call, detail, hooks + more + exit_line.hooks_for(call.info, flush), ledgers
-        )
+        hooks += more + exit_line.hooks_for(call.info, flush)
+        records = bool(ledgers) or log.is_enabled(kind, detail)
+        if records or hooks:
+            self._send(kind, call, detail, hooks, ledgers if records else None)
         if kind == "call_finished":
             self._joined.pop(call.id, None)
+            if not records:
+                _records.forget(call.id)
 
     def _send(
         self,
@@ -87,13 +90,9 @@ class Reporter:
         call: Call,
         detail: str | None,
         hooks: tuple[EventHook, ...],
-        ledgers: tuple[Ledger, ...],
+        ledgers: tuple[Ledger, ...] | None,
     ) -> None:
-        records = bool(ledgers) or log.is_enabled(kind, detail)
-        if not records and kind == "call_finished":
-            _records.forget(call.id)
-        if not records and not hooks:
-            return
+        """`ledgers` is None if not even the logger is to hear of it."""
         status = call.status()
         event = Event(
             kind,
@@ -107,7 +106,7 @@ class Reporter:
             return
         self._has_reported = True
         _flush_at_child_exit(os.getpid())
-        if records:
+        if ledgers is not None:
             interval = call.limits.heartbeat_interval
             _records.put((ledgers, interval if interval < math.inf else None), event)
         if hooks:

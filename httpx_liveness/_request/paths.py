@@ -6,6 +6,7 @@ is kept only if it is known to be harmless.
 
 from __future__ import annotations
 
+import functools
 import re
 from urllib.parse import unquote
 
@@ -34,6 +35,7 @@ _WORDS = STATE_WORDS | {
 _VERSION = re.compile(r"v\d\d?(?:(?:alpha|beta)\d?)?")
 
 
+@functools.lru_cache(maxsize=256)
 def redact(path: str, model: str | None) -> str:
     """`path` with a `*` for each segment that is no word of an API, version or part of `model`."""
     kept = model.split("/") if model else ()

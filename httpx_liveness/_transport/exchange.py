@@ -76,7 +76,7 @@ class Exchange:
         self._has_small_body = 0 < len(body.content or b"") <= _SMALL_BODY
 
         self._scopes = scopes = scope.entered.get()
-        layers = scope.layers(scopes)
+        layers = scope.layers(scopes) if scopes else []
         if (own := request.extensions.get("liveness")) is not None:
             layers.append(check(own, 'extensions["liveness"]'))
         explicit = state.precedence.explicit(host, info.model, layers)
@@ -141,7 +141,9 @@ class Exchange:
         call.start(holds=self._recovery is not None)
         if not supervisor.add(self._monitor, self, (EVERY_TRANSPORT, state, *self._scopes), loop):
             logger.warning("cannot start a thread, so this call has no limits until one starts")
-        state.note_newest(call)
+            # Nothing of ours replaces the client's stock timeouts, so they must stay.
+            self._timeouts.update(self._request.extensions.get("timeout") or {})
+        state.newest = call
 
         if self._scopes:
             scope.apply_aborts(self._scopes, call)

@@ -45,9 +45,11 @@ class Chain:
     ) -> bool:
         """Take the request on as the next step, if it is that."""
         last = self.last
-        if last is None or _is_stale(last, now):
-            return False
         step, sent_before = retry_count - self._retry_count, self.times_sent(request)
+        if last is None or not (step or sent_before or _status(last) in _REDIRECTS):
+            return False
+        if _is_stale(last, now):
+            return False
         is_retry = step == 1 and _identity(request, body) == self._identity
         if is_retry or (sent_before and _httpx_retries_resends(request, last, sent_before - 1)):
             self.attempt = last.number + 1

@@ -39,6 +39,3 @@ class TransportState:
     breaker: Breaker
     chains: Chains
     newest: Call | None = None
-
-    def note_newest(self, call: Call) -> None:
-        self.newest = call

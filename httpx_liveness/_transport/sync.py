@@ -110,6 +110,8 @@ class _Shell:
 class Body:
     """A response's body. One thread at a time reads it, and any may close it."""
 
+    _is_read = False
+
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._owns_stream = not exchange.reply.attempt.verdict
@@ -133,6 +135,7 @@ class Body:
             except Exception as error:
                 exchange.end(reply, error)
             exchange.conclude()
+            self._is_read = True
         except GeneratorExit:
             if exchange.is_with_its_reader:
                 self.close()
@@ -145,6 +148,8 @@ class Body:
 
     def close(self) -> None:
         exchange, reply = self._exchange, self._exchange.reply
+        if self._is_read:
+            return
         if drain := exchange.close_and_drain():
             self._owns_stream = False
             drain.read(reply.stream, reply.chunks)

@@ -16,14 +16,14 @@ class Heartbeat:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._progress: Stamp = call.attempt.moved
+        self._progress: Stamp = (call.attempts[0].began, 0.0)
         self._said_waiting = False
-        self._due = call.attempt.moved[0] + call.limits.heartbeat_interval
+        self._due = self._progress[0] + call.limits.heartbeat_interval
 
     def check(self, now: float) -> float:
         """Returns when to look again."""
         attempt, limits = self._call.attempt, self._call.limits
-        has_moved = attempt.last_progress is not self._progress
+        has_moved = attempt.last_progress != self._progress
         if self._due <= now:
             is_moving = attempt.progress.first is not None or attempt.phase == "sending"
             self._beat(now + limits.heartbeat_interval, is_waiting=not (has_moved and is_moving))

@@ -48,7 +48,7 @@ class Monitor:
         self._keepalive_budget = keepalive_budget
         self._wanted: list[float] = []  # Appending to it needs no lock.
         self._checks: dict[Attempt, Checks] = {}
-        self._heartbeat = Heartbeat(call)
+        self._heartbeat: Heartbeat | None = None
         self._time_asleep = clock.with_sleep() - clock.awake()
         self._slept = False
         self.check_hedge: Callable[[float], float] | None = None
@@ -88,6 +88,8 @@ class Monitor:
         """Have the next bytes bring a look within `drain_timeout`."""
         limits, head = self.call.limits, attempt.head
         if not (head and limits.drains and attempt.info.is_model_call):
+            return
+        if not head.is_open_ended and self.call.state != "holding":
             return
         if head.status >= 400 or attempt.progress.may_complete:
             attempt.call_at_next_chunk(lambda: self.look_by(clock.awake() + limits.drain))
@@ -141,6 +143,7 @@ class Monitor:
         self._slept = False
         if check_hedge := self.check_hedge:
             due = min(due, check_hedge(now))
+        self._heartbeat = self._heartbeat or Heartbeat(call)
         return min(due, now + self._next_wait(), self._heartbeat.check(now))
 
     def _next_wait(self) -> float:

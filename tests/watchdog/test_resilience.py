@@ -154,3 +154,12 @@ def test_a_child_of_multiprocessing_writes_its_last_events(method, provide, tmp_
     python("-m", "scripts.children", method, provide("healthy").url, tmp_path / "ledger")
     lines = (tmp_path / "ledger").read_text().splitlines()
     assert [json.loads(line)["type"] for line in lines].count("call_finished") == 3
+
+
+def test_without_a_thread_the_stock_read_timeout_stays(make_client, provide, monkeypatch):
+    client, url = make_client(), provide("silence").url
+    monkeypatch.setattr(supervisor.thread, "ensure", lambda: False)
+    stock = client.client.timeout.read
+    monkeypatch.setattr(client.transport._state.library, "_default_timeout", short := stock / 20)
+    with pytest.raises(client.lib.ReadTimeout):
+        client.fetch(url, timeout=client.lib.Timeout(5.0, read=short))
