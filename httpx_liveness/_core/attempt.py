@@ -139,7 +139,8 @@ class Attempt:
 
     def stop(self, verdict: Verdict) -> None:
         if self.verdict is None:
-            self._heard_at = self.heard_at
+            if wire := self.lease.wire:  # It may soon be another call's.
+                self._heard_at = wire.heard_at
             self.verdict = verdict
 
     def release(self) -> None:

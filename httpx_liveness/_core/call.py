@@ -91,7 +91,8 @@ class Call:
 
     def _advance(self, event: CallEvent, verdict: Verdict | None = None) -> tuple[CallEffect, ...]:
         """Under the lock. Returns the effects, of which an event that came too late has none."""
-        state, effects = states.CALL.get((self.state, event), (None, ()))
+        before = self.state if self._endings else self._state
+        state, effects = states.CALL.get((before, event), (None, ()))
         if state == "ending" and verdict:
             self._endings.append(Ending(verdict, *self._now()))
             self.verdict = self._endings[0].verdict

@@ -7,7 +7,7 @@ wait for the headers.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 from .._core.attempt import Attempt
 
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 class WatchedStream:
     """Goes around httpcore's stream, and is out of the way unless that is read early."""
 
-    def __init__(self, stream: object, attempt: Attempt, accept: Callable[[], None]) -> None:
-        """`accept` gives the attempt its headers."""
-        self._sync = cast("httpx.SyncByteStream", stream)
-        self._async = cast("httpx.AsyncByteStream", stream)
+    def __init__(self, stream: Any, attempt: Attempt, accept: Callable[[], None]) -> None:
+        """`stream` is sync or async, as the call is. `accept` gives the attempt its headers."""
+        self._sync: httpx.SyncByteStream = stream
+        self._async: httpx.AsyncByteStream = stream
         self._attempt = attempt
         self._accept = accept
 
