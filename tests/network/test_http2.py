@@ -201,3 +201,12 @@ def test_spare_connections_that_the_server_has_left(goodbye, failures, connect, 
         with pytest.raises(client.lib.TransportError):
             client.fetch(url, content=b"second")
     assert client.fetch(url, content=b"second").status_code == 200
+
+
+@pytest.mark.parametrize("remedy", [{"stall_timeout": 1}, {"hedge_after": 0.5}])
+def test_an_answer_that_stops_halfway_is_rescued(remedy, connect, url):
+    name = "once" + uuid.uuid4().hex
+    client = connect(http2=True, rescue_until="end", **remedy)
+    response = client.fetch(f"{url}/half{CHAT}?{name}")
+    assert (response.http_version, response.body) == ("HTTP/2", token() * 3 + DONE)
+    assert has_gone(client, url, name)

@@ -15,7 +15,7 @@ from support.clients import CHAT, eventually, read_and_close, spare
 
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, TCPKeepalive
 from httpx_liveness._network.keepalive import SocketOptions
-from httpx_liveness.testing import FaultyProvider
+from httpx_liveness.testing import Fault, FaultyProvider
 
 FAULTS = (
     "healthy",
@@ -68,6 +68,13 @@ def proxy(request, tmp_path_factory):
     else:
         with programs.microsocks() as port:
             yield f"socks5://127.0.0.1:{port}"
+
+
+def test_a_rescue_goes_through_them_too(proxy, provide, connect, tls):
+    provider = provide(Fault("drop", "text"), "healthy", tls=tls)
+    client = connect(proxy=proxy, rescue_until="end")
+    response = client.fetch(provider.url + CHAT)
+    assert response.body.endswith(DONE) and response.headers["x-request-id"].endswith("2")
 
 
 def test_real_proxies(proxy, provide, connect, tls):

@@ -23,6 +23,9 @@ async def respond(path, size, port, send):
         await asyncio.sleep(30)
     headers = [(b"content-type", b"text/event-stream"), (b"x-port", b"%d" % port)]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
+    if path == "/half":
+        await part(token("half"))
+        await asyncio.sleep(30)
     for _ in range({"/pings": 600, "/drip": 600, "/slow": 30, "/short": 3}.get(path, 0)):
         await part(PING if path == "/pings" else token())
         await asyncio.sleep(0.05)

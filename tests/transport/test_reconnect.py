@@ -6,6 +6,7 @@ import pytest
 from support.bodies import DONE, PING, ROLE, hangs_up, in_turn, repeats, sends, silent, token
 from support.checks import ends_at
 from support.clients import CHAT, eventually
+from support.sdks import SDK
 
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
 from httpx_liveness._core.call import Call
@@ -171,3 +172,13 @@ def test_a_cancellation_between_two_attempts_ends_the_call(provide, connect, mon
 
     client.portal.call(main)
     assert (client.transport.calls(), client.transport.status().state) == ([], "closed")
+
+
+@pytest.mark.parametrize("hedge_after", [0, 30])
+def test_an_sdk_does_not_retry_a_failure_behind_held_headers(hedge_after, provide):
+    provider = provide("comment_pings", "silence")
+    settings = {"reconnects": 1, "stall_timeout": 0.4, "hedge_after": hedge_after}
+    sdk = SDK("openai", False, provider.url + "/v1", **settings)
+    with pytest.raises(sdk.module.APITimeoutError):
+        sdk.ask(stream=True)
+    assert len(provider.requests) == 2

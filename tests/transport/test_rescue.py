@@ -239,6 +239,25 @@ def test_a_hedge_that_wins_is_refunded(serve, connect):
     assert memory.budget._accounts[url].balance == pytest.approx(2.1)
 
 
+@pytest.mark.parametrize("level", ["hosts", "models", "scope", "request", "variable", "install"])
+def test_it_is_a_setting_at_every_level(level, serve, make_client, monkeypatch, stack):
+    arguments = {"hosts": {"hosts": {"127.*": END}}, "models": {"models": {"m": END}}}
+    options = {
+        "scope": {"scope": httpx_liveness.scope(**END)},
+        "request": {"extensions": {"liveness": END}},
+    }
+    if level == "variable":
+        monkeypatch.setenv("HTTPX_LIVENESS_RESCUE_UNTIL", " End ")
+    if level == "install":
+        httpx_liveness.install(**END)
+        stack.callback(httpx_liveness.uninstall)
+    client = make_client(stock=level == "install", **arguments.get(level, {}))
+    url = serve(in_turn(CUT, HEALTHY, CUT, HEALTHY)).url + CHAT
+    assert client.fetch(url, **options.get(level, {})).body == WHOLE
+    with pytest.raises(httpx.RemoteProtocolError):
+        client.fetch(url, extensions={"liveness": {"rescue_until": "off"}})
+
+
 # The bounds of a hold.
 
 
