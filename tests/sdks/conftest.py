@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 
 import pytest
@@ -21,6 +22,16 @@ def only_loopback(monkeypatch):
         return real(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+
+
+def in_async(code):
+    """A sync recipe with the `Async` classes, as the page tells its reader to write it."""
+    code = re.sub(
+        r"\b(?=(LivenessTransport|OpenAI|Anthropic|Groq|Together|Client)\b)", "Async", code
+    )
+    code = code.replace("DefaultHttpxClient", "DefaultAsyncHttpxClient")
+    code = code.replace("def send", "async def send").replace("super()", "await super()")
+    return code.replace("\nclient =", "\nasync_client =")
 
 
 @pytest.fixture
@@ -61,7 +72,10 @@ def recipe(monkeypatch):
         names = {"transports": made, "transport_arguments": arguments, "url": url}
         code = dict(examples("docs/sdks.md"))[heading]
         assert without in code
-        exec(code.replace(without, ""), names)
+        code = code.replace(without, "")
+        exec(code, names)
+        if "client" in names and "Async" not in code:
+            exec(in_async(code), names)
         return names
 
     return run

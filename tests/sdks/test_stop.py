@@ -16,10 +16,10 @@ both_modes = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "as
 both_faults = pytest.mark.parametrize("fault", ["silence", "padded_json"])
 
 
-def create(names, is_async, max_retries):
+def create(names, is_async, max_retries, **options):
     client = names["async_client" if is_async else "client"].with_options(max_retries=max_retries)
     api = client.messages if "anthropic" in names else client.chat.completions
-    return api.create(**ASK, max_tokens=9)
+    return api.create(**ASK, max_tokens=9, **options)
 
 
 def ask(names, is_async, max_retries):
@@ -61,6 +61,17 @@ def test_reconnects_take_over_the_retries(sdk, is_async, recipe, provide):
     provider = provide("silence", "disconnect", "healthy")
     names = recipe(sdk, provider.url, reconnects=2, stall_timeout=0.5)
     assert ANSWER in repr(ask(names, is_async, max_retries=0))
+
+
+@every_sdk
+def test_an_abort_behind_held_headers_is_not_retried(sdk, recipe, provide):
+    names = recipe(sdk, provide("silence_midway").url, rescue_until="end")
+    transport = names["transports"][False]
+    future = in_thread(lambda: list(create(names, False, max_retries=1, stream=True)))
+    eventually(lambda: any(call.held_bytes for call in transport.calls()))
+    assert transport.abort_all() == 1
+    error = find_error(future.exception(60))
+    assert isinstance(error, CallAborted) and error.call.attempt == 1
 
 
 @both_faults
