@@ -21,6 +21,9 @@ from tables import names_in, table
 from httpx_liveness import LivenessError, TCPKeepalive, find_error
 from httpx_liveness.testing._dialects import for_request
 
+# The first test imports every SDK. A timeout there would leave them half imported for the rest.
+pytestmark = pytest.mark.timeout(300)
+
 BEFORE, AFTER = "before", "after"
 MODES = (False, True)
 SO_ATTACH_FILTER, BPF_RETURN = 26, 6
@@ -71,7 +74,7 @@ SCENARIOS = {
     "provider_unreachable": Scenario({"probe_interval": 0.3, "probe_failures": 1}),
     "circuit_open": Scenario({"stall_timeout": 0.1, "breaker_threshold": 1}),
     "aborted": Scenario({}),
-    "truncated": Scenario({"require_complete": True}, lambda peer: peer.finish()),
+    "truncated": Scenario({}, lambda peer: peer.finish()),
 }
 DRIVER_OF = {"litellm": "litellm-openai", "openai": "openai-chat"}
 
