@@ -26,6 +26,15 @@ def has_failed(call: CallStatus) -> bool:
     return is_error and not call.active
 
 
+def _was_given_up(call: CallStatus, *, is_from_old_ledger: bool) -> bool:
+    """Whether the caller left before it had any of an answer, as when its own timeout fired."""
+    if call.state != "closed":
+        return False
+    if is_from_old_ledger:  # Those of 0.1.0 and 0.2.0 have no `served_by`.
+        return call.status_code is None
+    return call.served_by is None or (call.model is not None and call.first_output_seconds is None)
+
+
 def outcome_of(call: CallStatus) -> str:
     """A ledger may hold any text here, and there must be only a few kinds to count."""
     return call.state if call.state in _OUTCOMES else "other"
@@ -113,7 +122,7 @@ class Chains:
         is_retry = earlier is not None and earlier.is_lost
         tally.extra_requests += call.requests_sent if is_retry else max(0, call.requests_sent - 1)
 
-        is_lost = has_failed(call)
+        is_lost = has_failed(call) or _was_given_up(call, is_from_old_ledger=first_call_id is None)
         if earlier and earlier.first_failure:
             failure: str | None = earlier.first_failure
         elif is_lost:

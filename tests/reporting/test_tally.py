@@ -10,6 +10,7 @@ from httpx_liveness._reporting import log, tally
 STALLED = {"state": "stalled"}
 BUSY = {"status_code": 503}
 MOVED = {"status_code": 307}
+STOPPED = {"state": "closed", "model": "m", "served_by": "https://a", "first_output_seconds": 1.0}
 
 
 def count(*chains):
@@ -27,7 +28,10 @@ def count(*chains):
     ("chain", "answered", "rescued", "lost", "extra"),
     [
         ([{}], 1, {}, 0, 0),
-        ([{"state": "closed"}], 1, {}, 0, 0),
+        ([STOPPED], 1, {}, 0, 0),
+        ([STOPPED | {"first_output_seconds": None}], 0, {}, 1, 0),
+        ([STOPPED | {"first_output_seconds": None, "model": None}], 1, {}, 0, 0),
+        ([STOPPED | {"served_by": None}], 0, {}, 1, 0),
         ([{"hedged": True, "requests_sent": 2}], 1, {}, 0, 1),
         ([{"rescued_from": "truncated", "requests_sent": 3}], 0, {"truncated": 1}, 0, 2),
         ([{"state": "provider_error"}], 0, {}, 1, 0),
@@ -74,3 +78,11 @@ def test_the_log_tells_of_a_hold_and_a_rescue(caplog):
     held, finished = caplog.messages
     assert "POST https://a: " in held and held.endswith("holding 4096 bytes")
     assert finished.endswith("rescued from stalled, served by https://b")
+
+
+@pytest.mark.parametrize(("status", "lost"), [(200, 0), (None, 1)])
+def test_in_an_old_ledger_a_closed_call_is_lost_only_without_a_response(status, lost):
+    counts = tally.Tally()
+    call = event("a", "call_finished", state="closed", model="m", status_code=status).call
+    tally.Chains().add(call, None, counts)
+    assert (counts.calls, counts.lost) == (1, lost)
