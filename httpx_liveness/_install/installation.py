@@ -61,10 +61,10 @@ class _Installation:
             _remove(self._timers)
             self._timers = lift_chunk_timers() if holds_whole_answers else []
         for name in WATCHED:
-            if sys.modules.get(name):
-                module = importlib.import_module(name)  # Waits, if another thread is importing it.
-                if not watcher.is_loading(name):  # Otherwise it will be reported once it is whole.
-                    self._on_import(module)
+            # The watcher reports one that it is loading, once that is whole. For any other that
+            # some thread is still importing, `import_module` waits.
+            if sys.modules.get(name) and not watcher.is_loading(name):
+                self._on_import(importlib.import_module(name))
 
     def end(self) -> None:
         with self._lock:

@@ -177,3 +177,23 @@ def test_a_mistake_is_named(arguments, message):
     result = python(*arguments, cwd=ROOT, check=False)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+def test_importing_httpx_does_not_wait_for_a_library_that_another_thread_imports(start, tmp_path):
+    (tmp_path / "litellm.py").write_text("""
+import __main__
+disable_aiohttp_transport = False
+__main__.is_importing.set()
+print(__main__.has_httpx.wait(5))
+""")
+    program = """
+import threading
+is_importing, has_httpx = threading.Event(), threading.Event()
+other = threading.Thread(target=__import__, args=["litellm"])
+other.start(), is_importing.wait()
+import httpx
+has_httpx.set(), other.join()
+import litellm
+print(litellm.disable_aiohttp_transport)
+"""
+    assert start(*RUN, "-c", program).stdout.split() == ["True", "True"]
