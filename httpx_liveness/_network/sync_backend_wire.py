@@ -120,7 +120,10 @@ class SyncBackendWire(Wire):
         local_address: str | None = None,
         socket_options: object = None,
     ) -> SyncBackendWire:
-        """There is no socket to shut down yet, so a connect with no timeout is made in turns."""
+        """There is no socket to shut down yet, so a connect with no timeout is made in turns.
+
+        Each is longer than the last, or one that needs long, as through Tor, would never be made.
+        """
         self._connect_timeout = timeout
         turn = lookup.FALLBACK_AFTER if timeout is None else timeout
         while True:
@@ -132,6 +135,7 @@ class SyncBackendWire(Wire):
             except self._httpcore.ConnectTimeout:
                 if timeout is not None or self.is_cut or clock.awake() - started < turn / 2:
                     raise
+                turn += lookup.FALLBACK_AFTER
             else:
                 return self._connected(stream)
 

@@ -5,7 +5,9 @@ import select
 import socket
 import ssl
 import tempfile
+import time
 
+import httpx
 import pytest
 import truststore
 from support import programs
@@ -13,7 +15,13 @@ from support.bodies import DONE, in_turn, repeats, sends, token
 from support.checks import ends_at, linux_only, posix_only
 from support.clients import CHAT, eventually, read_and_close, spare
 
-from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, TCPKeepalive
+from httpx_liveness import (
+    CallAborted,
+    CallDeadlineExceeded,
+    LivenessTransport,
+    StreamStalled,
+    TCPKeepalive,
+)
 from httpx_liveness._network.keepalive import SocketOptions
 from httpx_liveness.testing import Fault, FaultyProvider
 
@@ -300,3 +308,19 @@ def test_small_reads_from_such_a_socket_after_an_upgrade(serve, make_client, aut
     wire = stream.response.extensions["network_stream"]
     wire.write(b"?")
     assert (wire.read(2, 5), wire.read(2, 5)) == (b"ab", b"cd")
+
+
+def test_a_patched_connect_that_is_slow_gets_through_without_a_timeout(provide, monkeypatch):
+    connect = socket.create_connection
+
+    def through_a_slow_tunnel(address, timeout, **options):
+        time.sleep(min(timeout, 0.12))
+        if timeout < 0.12:
+            raise TimeoutError("timed out")
+        return connect(address, **options)
+
+    monkeypatch.setattr(socket, "create_connection", through_a_slow_tunnel)
+    monkeypatch.setattr("httpx_liveness._network.lookup.FALLBACK_AFTER", 0.05)
+    with httpx.Client(transport=LivenessTransport(connect_timeout=3), timeout=None) as client:
+        response = client.post(provide("healthy").url + CHAT, json={"model": "m", "stream": True})
+    assert response.content.endswith(DONE)
