@@ -56,6 +56,7 @@ _RUNS = "runs(?:/[^/]+/submit_tool_outputs)?"
 _ROWS = (
     _Row(f"/deployments/([^/]+)/{_TASKS}"),  # Azure.
     _Row(f"/v1/{_TASKS}"),
+    _Row("/v2/audio/transcriptions"),  # Cohere's, which has its model in a form.
     _Row(f"/(?:{_TASKS}|embed|v1/generate)", member="model"),
     _Row("/models/([^/]+):(?:embedContent|batchEmbedContents)"),
     _Row("/(?:v1beta|publishers/google)/models/([^/]+):predict"),  # Embeddings and images.

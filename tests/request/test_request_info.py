@@ -55,6 +55,7 @@ def repeatable(*arguments, **options):
         ("/v1/projects/p/locations/l/publishers/google/models/m:predict", {}, None),
         ("/v1/images/edits", b"--boundary", None),
         ("/openai/v1/audio/transcriptions", b"--boundary", None),
+        ("/v2/audio/transcriptions", b"--boundary", None),
         ("/v1/responses/compact", MODEL, None),
         ("/v1/conversations", {"inputs": "Hi"}, None),
         ("/v1/conversations/conv_1/restart", {"inputs": "Hi"}, None),
