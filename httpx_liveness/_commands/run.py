@@ -106,8 +106,9 @@ def _rescues(arguments: dict[str, Any]) -> bool:
     default: object = "off"
     with contextlib.suppress(ValueError):
         default = parse("rescue_until", os.environ.get("HTTPX_LIVENESS_RESCUE_UNTIL", "off"))
-    layers = [arguments, *arguments["hosts"].values(), *arguments["models"].values()]
-    return any(layer.get("rescue_until", default) != "off" for layer in layers)
+    tables = [*arguments["hosts"].values(), *arguments["models"].values()]
+    values = {table.get("rescue_until", "off") for table in tables}
+    return values | {arguments.get("rescue_until", default)} != {"off"}
 
 
 def _export(arguments: dict[str, Any], quiet: bool) -> None:

@@ -1,23 +1,21 @@
 """The line that each process under `run` prints as it ends: how its model calls went.
 
-`run` asks for it with `HTTPX_LIVENESS_RUN_LINE`, which says when. Where it will
-not be printed, no call is listened to. Our `sitecustomize` calls `write` at the exit.
+`run` asks for it with `HTTPX_LIVENESS_RUN_LINE`, which says when. Where it will not be printed, no
+call is listened to. Our `sitecustomize` calls `write` at the exit.
 """
 
 from __future__ import annotations
 
 import contextlib
-import faulthandler
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from .._hooks import EventHook
-from .._runtime import green
+from .._runtime import sigterm
 from .._runtime.process import reset_after_fork
-from .._runtime.threads import Lock, sleep, start_thread
+from .._runtime.threads import Lock, sleep
 from .._status import Event
 from .stderr import write_last_line
 from .tally import Chains, Tally
@@ -39,7 +37,6 @@ class _ExitLine:
 
     def __init__(self) -> None:
         self._hooks = (EventHook(self._count),)
-        self._sigterm_pipe: tuple[int, ...] = ()
         self.after_fork()
         reset_after_fork(self)
 
@@ -50,11 +47,6 @@ class _ExitLine:
         self._flush: Flush | None = None
         """Set by the process's first model call."""
         self._is_written = False
-        if self._sigterm_pipe:  # The thread that reads it has stayed with the parent.
-            faulthandler.unregister(signal.SIGTERM)
-            for descriptor in self._sigterm_pipe:
-                os.close(descriptor)
-            self._sigterm_pipe = ()
 
     def hooks_for(self, request: RequestInfo, flush: Flush) -> tuple[EventHook, ...]:
         """Who else hears a call's events. `flush` yields pauses until those have been heard."""
@@ -95,31 +87,9 @@ class _ExitLine:
         if util is None or sys.modules["multiprocessing"].parent_process() is None:
             return
         util.Finalize(None, self.write, exitpriority=-1)
-        is_daemon = sys.modules["multiprocessing"].current_process().daemon
-        if is_daemon and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and not green.runtime():
-            with contextlib.suppress(OSError):  # It is out of descriptors.
-                self._write_before_sigterm()
-
-    def _write_before_sigterm(self) -> None:
-        """SIGTERM is how `with Pool():` ends its workers, even when all went well.
-
-        A handler in Python would not do. It runs only when the main thread next runs Python, so a
-        worker that is just beginning to wait, or is stuck in C, would never die. `faulthandler`'s
-        is in C, and writes to a descriptor at once. That wakes a thread, which does the rest.
-        """
-        if sys.platform == "win32":  # There a worker is ended without any signal.
-            return
-        reader, writer = self._sigterm_pipe = os.pipe()
-        os.set_blocking(writer, False)
-
-        def wait() -> None:
-            os.read(reader, 1)
-            self.write()
-            faulthandler.unregister(signal.SIGTERM)
-            os.kill(os.getpid(), signal.SIGTERM)
-
-        if start_thread("sigterm", wait):
-            faulthandler.register(signal.SIGTERM, writer, all_threads=False)
+        # SIGTERM is how `with Pool():` ends its workers, even when all went well.
+        if sys.modules["multiprocessing"].current_process().daemon:
+            sigterm.run_first(self.write)
 
 
 _line = _ExitLine()

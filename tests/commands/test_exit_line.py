@@ -11,6 +11,8 @@ from support.checks import ROOT, posix_only
 from support.clients import CHAT
 from support.run import CALL, RUN
 
+from httpx_liveness.testing import Fault
+
 RESCUE = ("--rescue-until", "end")
 ONE_CALL = "1 model call: 1 answered, 0 rescued, 0 lost; 0 extra requests"
 NO_CALLS = "no model calls were seen in this process"
@@ -162,23 +164,53 @@ def test_each_worker_of_a_pool_prints_its_own(method, ending, start, provide, tm
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs glibc's mutex")
-def test_a_worker_that_is_stuck_in_c_still_dies_of_sigterm(start, provide):
+@pytest.mark.parametrize(
+    ("library", "fatal", "printed"),
+    [
+        ("CDLL", "SIGTERM", [ONE_CALL]),
+        pytest.param("PyDLL", "SIGALRM", [], id="holding the GIL", marks=pytest.mark.full),
+    ],
+)
+def test_a_worker_that_is_stuck_in_c_still_dies(library, fatal, printed, start, provide):
     program = f"""
 import ctypes, multiprocessing, time
 
 def work(is_called):
     exec({CALL!r})
-    lock, mutex = ctypes.CDLL(None).pthread_mutex_lock, ctypes.create_string_buffer(100)
+    lock, mutex = ctypes.{library}(None).pthread_mutex_lock, ctypes.create_string_buffer(100)
     is_called.set()
     lock(mutex), lock(mutex)
 
 context = multiprocessing.get_context("fork")
 is_called = context.Event()
 worker = context.Process(target=work, args=[is_called], daemon=True)
-worker.start(), is_called.wait(), time.sleep(0.1), worker.terminate(), worker.join(20)
+worker.start(), is_called.wait(), time.sleep(0.5), worker.terminate(), worker.join(25)
 print(worker.exitcode)
 worker.kill()
 """
     result = start(*RUN, *RESCUE, "-c", program, provide("healthy").url + CHAT)
-    assert int(result.stdout.split()[-1]) == -signal.SIGTERM
-    assert lines(result.stderr) == [ONE_CALL, NO_CALLS]
+    assert int(result.stdout.split()[-1]) == -getattr(signal, fatal)
+    assert lines(result.stderr) == [*printed, NO_CALLS]
+
+
+def test_a_hung_call_that_the_program_gives_up_on_is_lost(start, provide):
+    program = """
+import asyncio, sys, httpx, httpx_liveness
+
+async def main():
+    async with httpx.AsyncClient(verify=False) as client:
+        call = asyncio.create_task(client.post(sys.argv[1], json={"model": "m", "stream": True}))
+        while not httpx_liveness.calls() or not httpx_liveness.calls()[0].bytes_received:
+            await asyncio.sleep(0.01)
+        call.cancel()
+        await asyncio.wait([call])
+
+asyncio.run(main())
+"""
+    result = start(*RUN, *RESCUE, "-c", program, provide(Fault("stall", "text")).url + CHAT)
+    assert lines(result.stderr) == ["1 model call: 0 answered, 0 rescued, 1 lost; 0 extra requests"]
+
+
+def test_a_flag_that_turns_rescue_off_wins_over_the_variable(start, monkeypatch):
+    monkeypatch.setenv("HTTPX_LIVENESS_RESCUE_UNTIL", "end")
+    assert lines(start(*RUN, "--rescue-until=off", "--host=a.test", "-c", "pass").stderr) == []
