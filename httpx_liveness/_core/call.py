@@ -228,7 +228,8 @@ class Call:
         elif reason and (self.head is None or self.attempt.stopwatch.running):
             self.abort(reason)
         else:
-            self.finish(endings.at_close(self.attempt) if self.head else verdicts.CLOSED)
+            verdict = endings.at_close(self.attempt, self.limits) if self.head else verdicts.CLOSED
+            self.finish(verdict)
 
     def after_fork(self) -> None:
         """The call is the parent's to end and to report."""

@@ -33,18 +33,23 @@ def at_error(attempt: Attempt, limits: Limits, *, is_drop: bool) -> Verdict:
     return _provider_error(attempt) or verdicts.FAILED
 
 
-def at_close(attempt: Attempt) -> Verdict:
+def at_close(attempt: Attempt, limits: Limits) -> Verdict:
     """The caller has closed the response between two reads, as SDKs do at the answer's end."""
     if attempt.verdict:  # It ended while it was held back.
         is_unread = attempt.verdict.outcome == "completed" and attempt.held_bytes
         return verdicts.ANSWERED if is_unread else attempt.verdict
-    attempt.progress.catch_up()
+    progress = attempt.progress
+    progress.catch_up()
+    # To the caller a last frame was the body's end, so the answer is judged as if it were.
+    is_doubtful = progress.at_last_frame and not (progress.complete or attempt.held_bytes)
+    if is_doubtful and (verdict := at_end(attempt, limits)).outcome == "truncated":
+        return verdict._replace(is_whole=False, is_reusable=False)
     if attempt.head and attempt.bytes_received == attempt.head.length and not attempt.held_bytes:
-        attempt.progress.end()
+        progress.end()
         return early(attempt)
     if error := _provider_error(attempt):
         return error
-    return verdicts.ANSWERED if attempt.progress.answered else verdicts.CLOSED
+    return verdicts.ANSWERED if progress.answered else verdicts.CLOSED
 
 
 def may_end_early(attempt: Attempt, limits: Limits) -> bool:

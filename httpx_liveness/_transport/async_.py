@@ -213,3 +213,4 @@ class AsyncBody:
         elif exchange.close():
             await reply.async_stream.aclose()
             await _clean_up(attempt, chunks if attempt.held_bytes else None)
+        exchange.after_close()

@@ -7,6 +7,7 @@ and learn from `conclude` how the caller's body ends.
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -65,6 +66,7 @@ class Exchange:
     _recovery: RecoveryLoop | None = None
     """None for a call that has one attempt and holds nothing back, which is most of them."""
     _verdict_at_response: Verdict | None = None
+    _has_raised = False
 
     def __init__(self, state: TransportState, request: httpx.Request, sender: object) -> None:
         """`sender` is the caller's thread or task."""
@@ -332,7 +334,10 @@ class Exchange:
         drain = None
         try:
             # A reader on another thread may have asked for more just before the verdict.
-            if call.finish(endings.at_close(attempt)) and not attempt.stopwatch.running:
+            if (
+                call.finish(endings.at_close(attempt, call.limits))
+                and not attempt.stopwatch.running
+            ):
                 drain = Drain(connection, attempt, call.limits.drain)
         finally:
             if drain is None:
@@ -343,6 +348,20 @@ class Exchange:
         """The response is being closed. False if a reader is at work, and will clean up."""
         self.call.close("its response was closed")
         return not self.reply.attempt.stopwatch.running
+
+    def after_close(self) -> None:
+        """Raises if the caller has closed the response in the belief that half an answer is whole.
+
+        SDKs stop reading at `[DONE]`, even one that a gateway has put after half an answer or after
+        none. So they never meet the error at the body's end, and this is the last chance to tell.
+        """
+        verdict, attempt = self.call.verdict, self.reply.attempt
+        if not (verdict and verdict.outcome == "truncated" and self.call.limits.require_complete):
+            return
+        is_misled = attempt.progress.at_last_frame and not attempt.held_bytes
+        is_unwinding = sys.exc_info()[1] is not None  # That error must not be hidden by ours.
+        if is_misled and self.is_with_its_reader and not (self._has_raised or is_unwinding):
+            raise self._failure()
 
     # Errors.
 
@@ -355,6 +374,7 @@ class Exchange:
         """What the caller sees of a call that has failed."""
         verdict, error, self.reply.error = self.call.verdict, self.reply.error, None
         assert verdict is not None
+        self._has_raised = True
         if error and verdict.outcome in ("failed", "provider_error"):
             return self.library.error(error, self._state.library)
         return self._error(verdict)

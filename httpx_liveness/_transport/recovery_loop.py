@@ -209,14 +209,17 @@ class RecoveryLoop:
         if attempt not in self._have_output:
             self._have_output.add(attempt)
             self._learn_from_output(attempt)
-        if is_racing:
-            # The older attempt has the head start, so it only has to show that it is alive. If
-            # the first to finish won, short answers would be favoured.
-            is_older = attempt is self._call.attempt
-            if (is_older and progress.last_output != self._timer.older_output) or (
-                not is_older and self._call.attempt not in self._have_output
-            ):
-                self._call.prefer(attempt)
+        if not is_racing:
+            return
+        # The older attempt has the head start, so it only has to show that it is alive. If the
+        # first to finish won, short answers would be favoured.
+        older = self._call.attempt
+        if attempt is older:
+            cuts_the_other = progress.last_output != self._timer.older_output
+        else:
+            cuts_the_other = older not in self._have_output
+        if cuts_the_other:
+            self._call.prefer(attempt)
 
     def report(self, reply: Reply) -> None:
         """The attempt is ready for the caller, or has a verdict."""

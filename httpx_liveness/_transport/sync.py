@@ -155,3 +155,4 @@ class Body:
             drain.read(reply.stream, reply.chunks)
         elif exchange.close() and self._owns_stream:
             reply.stream.close()
+        exchange.after_close()

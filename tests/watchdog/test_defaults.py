@@ -4,11 +4,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.bodies import DONE, PING, SSE, delta, in_turn, plays, repeats, sends, token
+from support.bodies import DONE, PING, ROLE, SSE, delta, in_turn, plays, repeats, sends, token
 from support.checks import ends_at
-from support.clients import CHAT, eventually, spare
+from support.clients import CHAT, STREAM, eventually, read_and_close, spare
+from support.sdks import SDK
 
-from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled, status_of
+from httpx_liveness import (
+    CallAborted,
+    CallDeadlineExceeded,
+    StreamStalled,
+    StreamTruncated,
+    status_of,
+)
 from httpx_liveness._core import limits
 from httpx_liveness._watchdog import waits
 
@@ -113,3 +120,28 @@ def test_a_stream_may_move_from_thread_to_thread(serve, connect):
     assert status_of(stream.response).state == "closed"
     with pytest.raises(CallAborted):
         stream.next()
+
+
+@pytest.mark.parametrize("settings", [{}, {"hedge_after": 60}], ids=["as it comes", "held"])
+def test_an_sdk_that_stops_at_done_still_hears_of_half_an_answer(settings, serve):
+    url = serve(sends(ROLE, DONE)).url + "/v1"
+    sdk = SDK("openai", False, url, **settings)
+    with pytest.raises(StreamTruncated):
+        sdk.ask(stream=True)
+    assert sdk.transport.status().state == "truncated"
+    assert len(SDK("openai", False, url, require_complete=False).ask(stream=True)) == 1
+
+
+def test_so_does_any_reader_who_closes_there(serve, connect):
+    client = connect()
+    url = serve(sends(ROLE, DONE, then="pause")).url
+    with pytest.raises(StreamTruncated):
+        read_and_close(client, url)
+
+
+def test_that_hides_no_other_error_and_is_not_said_twice(serve, make_client):
+    url, client = serve(sends(ROLE + DONE)).url + CHAT, make_client().client
+    with pytest.raises(ZeroDivisionError), client.stream("POST", url, json=STREAM) as response:
+        _ = [1 / 0 for _ in response.iter_raw()]
+    with client.stream("POST", url, json=STREAM) as response, pytest.raises(StreamTruncated):
+        response.read()
