@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
 CALLS, SEEDS = 500, (1, 2, 3, 4)
-"""The runs end at the first that catches the fault. Together they are shorter than CI's soak."""
+"""The runs end at the first that catches the fault."""
 AT_ONCE = 3  # A soak with a fault spends much of its time waiting.
 
 
@@ -33,6 +33,7 @@ class Fault(NamedTuple):
     right: str
     wrong: str
     seconds: float = 120
+    calls: int = CALLS
 
     def planted(self):
         """The file's source with the fault in it."""
@@ -232,6 +233,7 @@ FAULTS = [
         "_reporting/dispatcher.py",
         "self._ended.popitem(last=False)",
         "pass",
+        calls=3000,
     ),
     Fault(
         "calls not made",
@@ -272,7 +274,7 @@ def soak(calls, seed=1, fault=None):
 def try_out(fault):
     """Whether the soak caught it, and a line that says so."""
     try:
-        runs = (soak(CALLS, seed, fault).get(fault.count) for seed in SEEDS)
+        runs = (soak(fault.calls, seed, fault).get(fault.count) for seed in SEEDS)
         found = next(filter(None, runs), 0)
     except Inconclusive as error:
         return False, f"FAILED  {fault.story}: {error}"
@@ -287,14 +289,17 @@ def main():
     if chosen - planted:
         parser.error(f"the counts are: {', '.join(sorted(planted))}")
 
-    counts = soak(2 * CALLS)
-    if found := {name: count for name, count in counts.items() if count}:
-        return f"The soak fails with no fault planted: {found}"
+    faults = [fault for fault in FAULTS if fault.count in chosen]
+    # A count proves nothing if a run of the same length raises it without the fault.
+    for calls in {fault.calls for fault in faults}:
+        counts = soak(calls)
+        if found := {name: count for name, count in counts.items() if count}:
+            return f"The soak fails with no fault planted: {found}"
     if unplanted := counts.keys() - planted:
         return f"No fault is planted for: {', '.join(sorted(unplanted))}"
     failures = 0
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        for is_caught, line in pool.map(try_out, [one for one in FAULTS if one.count in chosen]):
+        for is_caught, line in pool.map(try_out, faults):
             print(line, flush=True)
             failures += not is_caught
     return failures > 0

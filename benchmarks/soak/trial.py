@@ -97,7 +97,7 @@ OUTCOMES = {
     **{f"rescue-{manner}": "completed" for manner in MANNERS},
 }
 """What `call_finished` must say of a call that nobody interferes with."""
-LONGEST_DELAYS = {"race": 0.3, "rescue": 0.3, "hold": 1.5, "backoff": 1.5}
+LONGEST_DELAYS = {"race": 0.3, "rescue": 0.3, "hold": 0.8, "backoff": 1.5}
 """How long after a call's start we may interfere with it, for the calls that take a while."""
 REQUEST = {"model": "a-model", "stream": True}
 STATE = ({"background": True}, {"conversation": "c"}, {"tools": [{"type": "of_a_new_kind"}]})
@@ -149,6 +149,8 @@ class Trial:
     def begin(self, response):
         self.name = response.headers["X-For"]
         self.read_at.append(time.monotonic())
+        if self.action == "close":  # Only now is there a response to close, after any back-offs.
+            self.due = self.clock() + self.delay + GRACE
 
     def take(self, chunk):
         """True to stop reading."""
