@@ -1,13 +1,11 @@
 """The line that each process under `run` prints as it ends: how its model calls went.
 
-`run` asks for it with `HTTPX_LIVENESS_RUN_LINE`, which says when. Where it will not be printed, no
-call is listened to. Our `sitecustomize` calls `write` at the exit.
+Where it will not be printed, no call is listened to. Our `sitecustomize` calls `write` at the exit.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -17,16 +15,13 @@ from .._runtime import sigterm
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock, sleep
 from .._status import Event
-from .stderr import write_last_line
+from . import stderr
 from .tally import Chains, Tally
 
 if TYPE_CHECKING:
     from .._request.info import RequestInfo
 
 Flush = Callable[[], Iterable[float]]
-
-_WHEN = os.environ.get("HTTPX_LIVENESS_RUN_LINE")
-_IS_WANTED = _WHEN == "always" or (_WHEN == "terminal" and os.isatty(2))
 
 
 class _ExitLine:
@@ -50,7 +45,7 @@ class _ExitLine:
 
     def hooks_for(self, request: RequestInfo, flush: Flush) -> tuple[EventHook, ...]:
         """Who else hears a call's events. `flush` yields pauses until those have been heard."""
-        if not (_IS_WANTED and request.is_model_call):
+        if not (stderr.wants_last_line and request.is_model_call):
             return ()
         with self._lock:
             is_first, self._flush = self._flush is None, flush
@@ -78,7 +73,7 @@ class _ExitLine:
                 if not self._is_written:
                     self._is_written = True
                     rest = f"; {len(self._in_flight):,} still in flight" if self._in_flight else ""
-                    write_last_line(self._tally.describe("model call") + rest)
+                    stderr.write_last_line(self._tally.describe("model call") + rest)
         return True
 
     def _watch_for_a_workers_end(self) -> None:

@@ -8,6 +8,9 @@ import _signal  # type: ignore[import-not-found]  # `signal` would load `enum`.
 import os
 import sys
 
+wants_last_line = False
+"""Our `sitecustomize` decides it at the start. Later on, pytest and the like hide a terminal."""
+
 
 def write_last_line(text: str) -> None:
     """It never raises, and avoids `sys.stderr`, which the program may have pointed at stdout."""

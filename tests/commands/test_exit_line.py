@@ -16,6 +16,8 @@ from httpx_liveness.testing import Fault
 RESCUE = ("--rescue-until", "end")
 ONE_CALL = "1 model call: 1 answered, 0 rescued, 0 lost; 0 extra requests"
 NO_CALLS = "no model calls were seen in this process"
+CAPTURING = f"import os; kept = os.dup(2); os.dup2(1, 2); exec({CALL!r}); os.dup2(kept, 2)"
+"""As pytest captures stderr while its tests run."""
 POOL = """
 import multiprocessing, os, sys, httpx
 
@@ -63,6 +65,7 @@ sys.exit(7)
         ([], "text", [NO_CALLS]),
         (["--config=limits.toml"], "", [NO_CALLS]),
         (["--rescue-until=off"], "text", []),
+        (["--rescue-until=off", "--host=a.test"], "text", []),
         ([*RESCUE, "--quiet"], "", []),
     ],
 )
@@ -81,10 +84,11 @@ def test_saying_that_there_were_no_calls_loads_next_to_nothing(start):
 
 
 @posix_only
-def test_a_terminal_gets_it(provide, stack):
+@pytest.mark.parametrize("program", [CALL, CAPTURING], ids=["plain", "capturing"])
+def test_a_terminal_gets_it(program, provide, stack):
     screen, terminal = os.openpty()
     stack.callback(os.close, screen), stack.callback(os.close, terminal)
-    command = [sys.executable, *RUN, "-c", CALL, provide("healthy").url + CHAT]
+    command = [sys.executable, *RUN, "-c", program, provide("healthy").url + CHAT]
     subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
     os.write(terminal, b"$")
     shown = b""
@@ -209,8 +213,3 @@ asyncio.run(main())
 """
     result = start(*RUN, *RESCUE, "-c", program, provide(Fault("stall", "text")).url + CHAT)
     assert lines(result.stderr) == ["1 model call: 0 answered, 0 rescued, 1 lost; 0 extra requests"]
-
-
-def test_a_flag_that_turns_rescue_off_wins_over_the_variable(start, monkeypatch):
-    monkeypatch.setenv("HTTPX_LIVENESS_RESCUE_UNTIL", "end")
-    assert lines(start(*RUN, "--rescue-until=off", "--host=a.test", "-c", "pass").stderr) == []

@@ -62,6 +62,9 @@ def _watch() -> None:
     if _LINE == "always" or (_LINE == "terminal" and os.isatty(2)):
         import atexit
 
+        from httpx_liveness._reporting import stderr
+
+        stderr.wants_last_line = True
         atexit.register(_write_the_line)  # The first to be registered is the last to run.
     watcher.start(_install)
     if any(name in sys.modules for name in WATCHED):  # By a .pth file, or a tracer.
