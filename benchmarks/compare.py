@@ -24,7 +24,7 @@ from httpx_liveness.testing import FaultyProvider
 
 from .common import heading, row
 
-IDLE, TOTAL, PATIENCE = 1.0, 5.0, 10.0
+IDLE, TOTAL, LIFETIME = 1.0, 5.0, 10.0
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 HANGS = {
     "silence": "silence",
@@ -123,7 +123,7 @@ CONTENDERS = {
 
 
 async def attempt(call, total, case):
-    with FaultyProvider([HANGS.get(case, "slow")], interval=0.3, lifetime=PATIENCE) as provider:
+    with FaultyProvider([HANGS.get(case, "slow")], interval=0.3, lifetime=LIFETIME) as provider:
         started, error, pause = time.monotonic(), None, 1.5 * (case == "slow consumer")
         try:
             async with asyncio.timeout(total):

@@ -24,7 +24,7 @@ MEDIAN = 2.0
 attempt shares, and part is luck."""
 PROMPT_SIGMA, LUCK_SIGMA = 0.8, 0.6
 PING_INTERVAL = 15.0
-PATIENCE = 630.0
+LIFETIME = 630.0
 """It hangs up on a hung attempt after this long, which is past every contender's limit."""
 WORDS = "word0 word1 word2"
 
@@ -111,7 +111,7 @@ async def leaves_within(seconds, reader):
 
 async def _hang(kind, reader, writer):
     writer.write({"silence": b"", "pings": SSE, "an opening frame": _OPENING}[kind])
-    for _ in range(round(PATIENCE / PING_INTERVAL)):
+    for _ in range(round(LIFETIME / PING_INTERVAL)):
         if await leaves_within(PING_INTERVAL / SPEED, reader):
             return
         if kind == "pings":

@@ -176,7 +176,7 @@ FAULTS = [
     Fault(
         "changed canaries",
         "a socket is written to after its descriptor is released",
-        "_network/guard.py",
+        "_network/guarded_socket.py",
         RELEASE,
         "if not self._users and (number := self.raw.fileno()) >= 0:\n"
         "                self.raw.close()\n"
@@ -201,7 +201,7 @@ FAULTS = [
     Fault(
         "sockets left to a finalizer",
         "a socket is shut down but never closed",
-        "_network/guard.py",
+        "_network/guarded_socket.py",
         RELEASE,
         "pass",
     ),
@@ -216,7 +216,7 @@ FAULTS = [
     Fault(
         "leaked descriptors",
         "a closed socket keeps its descriptor",
-        "_network/guard.py",
+        "_network/guarded_socket.py",
         RELEASE,
         RELEASE.replace("close", "detach"),
     ),

@@ -21,7 +21,7 @@ from .common import allow_many_files, heading, in_new_process, resident_kb, row
 ASK = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
 TOKENS = 30
 ROUND_TRIP = 0.040
-PATIENCE = 300  # To connect, since 1,000 handshakes at once can take a while.
+CONNECT_TIMEOUT = 300  # 1,000 handshakes at once can take a while.
 ROUNDS = 7
 IN_A_ROW = 20
 PAUSED_STREAMS = 40
@@ -46,7 +46,7 @@ def make_sdk(transport, is_async, url, ca):
     if transport == "ours":
         ours = importlib.import_module("httpx_liveness.httpx2")
         remote = {"stall_timeout": 600, "max_call_seconds": 1800, "probe_interval": 300}
-        arguments["connect_timeout"] = PATIENCE
+        arguments["connect_timeout"] = CONNECT_TIMEOUT
         arguments = {
             "transport": getattr(ours, f"{prefix}LivenessTransport")(**arguments, **remote)
         }
@@ -57,7 +57,7 @@ def make_sdk(transport, is_async, url, ca):
         max_retries=0,
         timeout=openai.DEFAULT_TIMEOUT
         if transport == "ours"
-        else openai.Timeout(600, connect=PATIENCE),
+        else openai.Timeout(600, connect=CONNECT_TIMEOUT),
         http_client=getattr(openai, name)(**arguments),
     )
 

@@ -67,9 +67,6 @@ class Group:
         self.first_output = Histogram()
         self.longest_idle = Histogram()
 
-    def add_exceeded(self, setting: str) -> None:
-        self.exceeded[setting] += 1
-
     def add_response(self, call: CallStatus) -> None:
         """The call ended with this origin's response, or with none."""
         self.outcomes[outcome_of(call)] += 1
@@ -133,7 +130,7 @@ class Groups:
             return
         setting = _setting(entry.detail or "")
         if setting not in exceeded:
-            group.add_exceeded(setting)
+            group.exceeded[setting] += 1
         self._overdue[key] = exceeded | {setting}
         if len(self._overdue) > _MOST_OVERDUE:
             self._overdue.popitem(last=False)

@@ -8,7 +8,7 @@ from math import inf
 from typing import NamedTuple
 
 from .._progress import decoding
-from .._progress.body_progress import media_type
+from .._progress.bodies import media_type
 
 _REQUEST_IDS = (
     *(b"x-request-id", b"request-id", b"x-amzn-requestid", b"apim-request-id"),

@@ -58,7 +58,8 @@ class Hooks:
 
         def handle_request(transport: object, request: httpx.Request) -> object:
             shadow = self._shadow(kind, transport, request)
-            return (shadow.handle_request if shadow else _bound(send, transport))(request)
+            handle = shadow.handle_request if shadow else _bound(send, transport)
+            return handle(request)
 
         return handle_request
 
@@ -67,9 +68,8 @@ class Hooks:
 
         async def handle_async_request(transport: object, request: httpx.Request) -> object:
             shadow = self._shadow(kind, transport, request)
-            return await (shadow.handle_async_request if shadow else _bound(send, transport))(
-                request
-            )
+            handle = shadow.handle_async_request if shadow else _bound(send, transport)
+            return await handle(request)
 
         return handle_async_request
 
@@ -81,7 +81,7 @@ class Hooks:
             return None
         pool = stock.pool_of(transport)
         try:
-            # Each time, since an allow-list can be put on a transport that is already in use.
+            # This is asked for each request, since a transport in use can be given an allow-list.
             if part := "a transport with no pool" if pool is None else stock.custom_part(transport):
                 unguarded.warn(request.url.host, part, "Guarding it would bypass that.")
                 return None
@@ -97,7 +97,7 @@ class Hooks:
 
         return is_selected(request, (one for each in in_force for one in each.host_patterns))
 
-    # Clients, which alone know of `guard`, and of the transports that we cannot guard.
+    # Clients. Only here can we see that `guard` was called, or that a transport is not a stock one.
 
     def _watch(self, send: Method) -> Method:
         def send_one(client: object, request: httpx.Request) -> object:

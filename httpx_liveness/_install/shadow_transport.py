@@ -110,7 +110,7 @@ class ShadowTransports:
                         self._close_with(pool)
 
     def _close_with(self, pool: Any) -> None:
-        """On the instance, so that it still happens after `uninstall`."""
+        """Have `pool` close its shadows. It is put on the instance, to outlive `uninstall`."""
 
         def close() -> None:
             type(pool).close(pool)

@@ -124,7 +124,7 @@ def _preferring_httpx(use_aiohttp: Method) -> Method:
             advice = "Give genai.Client an httpx_async_client in its http_options."
             unguarded.warn("Gemini, if it is async,", "aiohttp, under google-genai", advice)
             return True
-        # A client that was made on httpx cannot change over after `uninstall`. `bool()` is False.
+        # A client that was made on httpx must stay on it after `uninstall`. `bool()` is False.
         client._use_aiohttp = bool
         return False
 

@@ -15,7 +15,7 @@ from typing import Any
 from .._runtime.loops import Loop, running_loop
 from .._runtime.threads import Lock
 from .async_wire import AsyncWire, borrowed, disowned
-from .guard import shut_down
+from .guarded_socket import shut_down
 from .keepalive import SocketOptions, TCPInfo, tcp_info
 
 
@@ -82,11 +82,6 @@ class AsyncBackendWire(AsyncWire):
     def has_more_at_hand(self) -> bool:
         return self._has_last_chunk  # With no time left, the stream would not even try a read.
 
-    def _failed(self, error: Exception) -> None:
-        if self._in_handshake and isinstance(error, self._httpcore.TimeoutException):
-            raise self._httpcore.ConnectTimeout(*error.args) from error
-        self._check_peer(error)
-
     async def _adopt(self, stream: Any, *, tcp: bool) -> AsyncBackendWire:
         with self._lock:
             self._stream, self._raw = stream, stream.get_extra_info("socket")
@@ -141,7 +136,7 @@ class AsyncBackendWire(AsyncWire):
         try:
             data = await self._stream.read(max_bytes, self._timeout(timeout))
         except Exception as error:
-            self._failed(error)
+            self._check_backend_error(error)
             raise
         finally:
             self._ended += 1
@@ -153,7 +148,7 @@ class AsyncBackendWire(AsyncWire):
             try:
                 await self._stream.write(piece, self._timeout(timeout))
             except Exception as error:
-                self._failed(error)
+                self._check_backend_error(error)
                 raise
             finally:
                 self._ended += 1

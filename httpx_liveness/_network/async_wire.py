@@ -1,9 +1,9 @@
 """What the two async wires share.
 
-The descriptor rule of `guard.py`, for a socket that belongs to an event loop: only the loop's
-thread releases it, and says so first, under a lock. Under that lock a stranger only shuts it down,
-so the server sees the call go although the loop is busy or stopped. Once the loop is closed nobody
-can be using the descriptor, and a cut from any thread releases it.
+The descriptor rule of `guarded_socket.py`, for a socket that belongs to an event loop: only the
+loop's thread releases it, and says so first, under a lock. Under that lock a stranger only shuts it
+down, so the server sees the call go although the loop is busy or stopped. Once the loop is closed
+nobody can be using the descriptor, and a cut from any thread releases it.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ from typing import Any, cast
 
 from .._runtime.threads import Lock
 from .async_wire import borrowed, disowned
-from .guard import shut_down
+from .guarded_socket import shut_down
 from .keepalive import TCPInfo, tcp_info
 from .readiness import is_ready
 

@@ -1,8 +1,8 @@
 """The sync wire of a program that has patched how httpcore connects: a wrapper around that.
 
 The patch runs on the caller's own thread, as it expects to, and its stream does all the I/O. The
-descriptor rule of `guard.py` holds: a cut only shuts the socket down, and the last thread to leave
-closes the stream.
+descriptor rule of `guarded_socket.py` holds: a cut only shuts the socket down, and the last thread
+to leave closes the stream.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from .._runtime import clock
 from .._runtime.threads import Lock, max_block_seconds, sleep
 from . import lookup
-from .guard import SLICE, shut_down
+from .guarded_socket import SLICE, shut_down
 from .keepalive import SocketOptions, TCPInfo, tcp_info
 from .readiness import is_ready
 from .wire import Wire
@@ -83,9 +83,7 @@ class SyncBackendWire(Wire):
             self._wait = [step == "Write"]
             return operation(*arguments)
         except Exception as error:
-            if self._in_handshake and isinstance(error, self._httpcore.TimeoutException):
-                raise self._httpcore.ConnectTimeout(*error.args) from error
-            self._check_peer(error)
+            self._check_backend_error(error)
             raise
         finally:
             self._users.discard(user)

@@ -13,7 +13,7 @@ from types import ModuleType
 from .._runtime import clock
 from .._runtime.threads import Mailbox
 from . import lookup
-from .guard import GuardedSocket
+from .guarded_socket import GuardedSocket
 from .keepalive import SocketOptions, TCPInfo
 from .patched import needs_a_socket
 from .tls import Channel, TLSChannel

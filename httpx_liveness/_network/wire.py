@@ -152,6 +152,12 @@ class Wire(ABC):
             return self._connect_timeout
         return timeout
 
+    def _check_backend_error(self, error: Exception) -> None:
+        """For a wire on httpcore's own stream, to which a proxy's handshake is mere reading."""
+        if self._in_handshake and isinstance(error, self._httpcore.TimeoutException):
+            raise self._httpcore.ConnectTimeout(*error.args) from error
+        self._check_peer(error)
+
     def _check_peer(self, error: Exception) -> None:
         observer = self.observer
         # After a failed write, httpcore goes on to read the answer of a server that refused it.

@@ -19,6 +19,10 @@ _TEXT_FRAMERS: dict[str, type[Framer]] = {
 }
 
 
+def media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].partition(",")[0].strip().lower()
+
+
 def framer_for(media: str, is_model_call: bool) -> type[Framer] | None:
     if is_model_call and media == eventstream.MEDIA:
         return eventstream.EventStream

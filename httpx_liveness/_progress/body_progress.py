@@ -30,18 +30,13 @@ INFLATED_LIMIT = 16 * 1024 * 1024
 EFFORT_LIMIT = 1024 * 1024
 
 
-def media_type(content_type: str) -> str:
-    return content_type.partition(";")[0].partition(",")[0].strip().lower()
-
-
 class _Search:
     """Looks through the chunks that follow a judge, each once, for frames with certain markers."""
 
     def __init__(self, judge: Judge) -> None:
         self.judge = judge
-        self._framer = snapshot(
-            judge.framer
-        )  # So that no marker is split, only whole frames count.
+        # So that no marker is split, only whole frames count.
+        self._framer = snapshot(judge.framer)
         self._position = 2
 
     def finds(self, wanted: markers.Markers, tail: list[Any]) -> bool:
@@ -106,7 +101,7 @@ class BodyProgress:
         self._is_read = is_read and (not codings or self._inflate is not None)
 
     def add(self, stamp: Stamp, chunk: bytes) -> bool:
-        """The chunk is never empty. False if it was only put aside, which takes no time."""
+        """The chunk is never empty. False if it only joined the tail, which takes no time."""
         if self._is_plain_frames:  # The hot path: `_add_plain`, without the call.
             self._tail += stamp, chunk
             self._room -= len(chunk) + _CHUNK_OVERHEAD

@@ -6,10 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .blocks import Block
-from .dialects import (
-    Dialect,
-    Part,
-)
+from .dialects import Dialect, Part
 from .provider_errors import ProviderError
 
 

@@ -6,22 +6,8 @@ from typing import Any
 
 from . import blocks, provider_errors
 from .blocks import Block
-from .dialects import (
-    INTERACTIONS,
-    RESPONSES,
-    Dialect,
-    Part,
-    frame_named,
-)
-from .envelope import (
-    TEXT_KEYS,
-    Document,
-    Marks,
-    beside_envelope,
-    flat,
-    loop_text,
-    payload,
-)
+from .dialects import INTERACTIONS, RESPONSES, Dialect, Part, frame_named
+from .envelope import TEXT_KEYS, Document, Marks, beside_envelope, flat, loop_text, payload
 from .frame_reading import Reading
 from .provider_errors import FINISH_ERRORS
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import h11
 
-from .._network.guard import shut_down
+from .._network.guarded_socket import shut_down
 from .._runtime.clock import awake
 
 _Server = TypeVar("_Server", bound="Server")

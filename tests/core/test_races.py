@@ -26,12 +26,12 @@ STALLED = verdicts.stalled("host", "silence", "stall_timeout", 1)
 def race(make, first, second):
     """Yields what `make` made, once `second` has run inside `first`, or after it."""
     for point in every_point():
-        subject = make()
-        with point.runs(lambda subject=subject: second(subject)):
-            first(subject)
+        made = make()
+        with point.runs(lambda made=made: second(made)):
+            first(made)
         if point.where is None:
-            second(subject)
-        yield subject
+            second(made)
+        yield made
 
 
 def interrupt(_):

@@ -8,8 +8,8 @@ import pytest
 from support.checks import linux_only, posix_only, python
 from support.clients import eventually, in_thread
 
-from httpx_liveness._network import guard, readiness
-from httpx_liveness._network.guard import GuardedSocket
+from httpx_liveness._network import guarded_socket, readiness
+from httpx_liveness._network.guarded_socket import GuardedSocket
 
 
 @linux_only
@@ -44,7 +44,9 @@ def test_a_forked_child_never_ends_its_parents_stream(kind, provide):
 def test_the_last_thread_out_releases_the_descriptor(stack, monkeypatch):
     ours, theirs = (stack.enter_context(sock) for sock in socket.socketpair())
     inside, leave = threading.Event(), threading.Event()
-    monkeypatch.setattr(guard, "waiter", lambda *_, **__: lambda _: inside.set() or leave.wait(10))
+    monkeypatch.setattr(
+        guarded_socket, "waiter", lambda *_, **__: lambda _: inside.set() or leave.wait(10)
+    )
     sock = GuardedSocket(ours)
     reader = in_thread(sock.recv, 10, 20)
     assert inside.wait(5)
@@ -60,8 +62,8 @@ def test_where_a_shutdown_wakes_nobody_the_slices_do(stack, monkeypatch):
     """Windows: no `poll`, and a shutdown that may go unnoticed."""
     ours, _ = (stack.enter_context(sock) for sock in socket.socketpair())
     monkeypatch.delattr(readiness._NATIVE, "poll", raising=False)
-    monkeypatch.setattr(guard, "shut_down", lambda *_, **__: None)
-    monkeypatch.setattr(guard, "SLICE", 0.05)
+    monkeypatch.setattr(guarded_socket, "shut_down", lambda *_, **__: None)
+    monkeypatch.setattr(guarded_socket, "SLICE", 0.05)
     sock = GuardedSocket(ours)
     reader = in_thread(sock.recv, 10, None)
     eventually(lambda: sock.starved_at() > 0)
@@ -71,8 +73,8 @@ def test_where_a_shutdown_wakes_nobody_the_slices_do(stack, monkeypatch):
 
 def test_where_a_shutdown_wakes_nobody_a_blocking_handshake_is_abandoned(stack, monkeypatch):
     ours, _ = (stack.enter_context(sock) for sock in socket.socketpair())
-    monkeypatch.setattr(guard, "_SHUTDOWN_WAKES", False)
-    monkeypatch.setattr(guard, "SLICE", 0.05)
+    monkeypatch.setattr(guarded_socket, "_SHUTDOWN_WAKES", False)
+    monkeypatch.setattr(guarded_socket, "SLICE", 0.05)
     sock, held, release = GuardedSocket(ours), [], threading.Event()
 
     def wrap(duplicate):
@@ -95,9 +97,9 @@ def test_slices_that_run_long_do_not_lengthen_a_timeout(stack, monkeypatch):
     def wait(milliseconds):
         waited.append(milliseconds and milliseconds / 1000 + 0.025)
 
-    monkeypatch.setattr(guard, "waiter", lambda *_, **__: wait)
-    monkeypatch.setattr(guard, "SLICE", 0.1)
-    monkeypatch.setattr(guard, "clock", types.SimpleNamespace(awake=lambda: sum(waited)))
+    monkeypatch.setattr(guarded_socket, "waiter", lambda *_, **__: wait)
+    monkeypatch.setattr(guarded_socket, "SLICE", 0.1)
+    monkeypatch.setattr(guarded_socket, "clock", types.SimpleNamespace(awake=lambda: sum(waited)))
     with pytest.raises(TimeoutError):
         GuardedSocket(stack.enter_context(socket.socket())).recv(10, 60)
     assert 60 <= sum(waited) <= 60.025

@@ -6,7 +6,7 @@ import socket
 import pytest
 from support.programs import free_port
 
-from httpx_liveness._network.guard import GuardedSocket
+from httpx_liveness._network.guarded_socket import GuardedSocket
 from httpx_liveness._network.keepalive import peer_given_up
 
 

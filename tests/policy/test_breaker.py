@@ -15,8 +15,8 @@ class Bench:
     def __init__(self):
         self.breaker = breaker.Breaker()
 
-    def begin(self, now=0, previous=None, breaker_threshold=2, **subject):
-        attempt = make_attempt(**subject)
+    def begin(self, now=0, previous=None, breaker_threshold=2, **request):
+        attempt = make_attempt(**request)
         call = make_call(attempt=attempt, previous=previous, breaker_threshold=breaker_threshold)
         return None if self.breaker.refusal(call, now) else call
 

@@ -6,7 +6,7 @@ import pytest
 from support.bodies import DONE, PING, ROLE, data, delta, in_turn, plays, repeats, sends, token
 from support.checks import ROOT, ends_at
 from support.clients import CHAT, eventually
-from support.meters import speaker
+from support.progress import speaker
 
 from httpx_liveness import CircuitOpen, StreamStalled, StreamTruncated
 from httpx_liveness.testing._dialects import binary_message

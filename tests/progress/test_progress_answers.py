@@ -7,7 +7,7 @@ import math
 
 import pytest
 from support.bodies import DONE, PING, data, delta, token
-from support.meters import (
+from support.progress import (
     CHAT,
     CONVERSE,
     GEMINI,

@@ -6,7 +6,7 @@ import json
 
 import pytest
 from support.bodies import DONE, PING, ROLE, data, delta, token
-from support.meters import (
+from support.progress import (
     CHAT,
     CONVERSE,
     GEMINI,

@@ -6,7 +6,7 @@ import tracemalloc
 import zlib
 
 import pytest
-from support.meters import CONVERSE, INVOKE, flags, make_progress, number, speaker, watch
+from support.progress import CONVERSE, INVOKE, flags, make_progress, number, speaker, watch
 
 from httpx_liveness._progress import rules
 from httpx_liveness._progress.eventstream import MEDIA

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 from support.bodies import DONE, PING, delta, token
-from support.meters import CHAT, flags, make_progress, number
+from support.progress import CHAT, flags, make_progress, number
 
 from httpx_liveness._progress.body_progress import BodyProgress
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.bodies import DONE, PING, SSE, data, delta, gzipper, token
-from support.meters import (
+from support.progress import (
     CHAT,
     CONVERSE,
     INVOKE,

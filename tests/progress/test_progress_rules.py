@@ -8,7 +8,7 @@ import brotli
 import pytest
 import zstandard
 from support.bodies import DONE, PING, data, delta, gzipper, token
-from support.meters import number, watch
+from support.progress import number, watch
 
 from httpx_liveness._progress import body_progress, decoding, rules
 

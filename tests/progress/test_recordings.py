@@ -8,7 +8,7 @@ import re
 import pytest
 from support.bodies import sends
 from support.checks import ROOT
-from support.meters import (
+from support.progress import (
     CHAT,
     CONVERSE,
     GEMINI,

@@ -10,7 +10,7 @@ import time
 library, order, layer, authority_file, server_file = sys.argv[1:]
 start_native_thread = _thread.start_new_thread
 if order == "after":
-    importlib.import_module("httpx_liveness._network.guard")
+    importlib.import_module("httpx_liveness._network.guarded_socket")
 if library == "gevent":
     from gevent import monkey, spawn
 
@@ -26,7 +26,7 @@ import ssl
 
 import greenlet
 
-from httpx_liveness._network.guard import GuardedSocket, shut_down
+from httpx_liveness._network.guarded_socket import GuardedSocket, shut_down
 from httpx_liveness._network.patched import has_patched_sync_connect, needs_a_socket
 from httpx_liveness._network.tls import TLSChannel
 

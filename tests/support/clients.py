@@ -50,7 +50,7 @@ def read_and_close(client, url, last=b"[DONE]\n\n"):
 
 
 def spare(client):
-    """How many connections wait aside, and how many are idle."""
+    """How many connections are being drained, and how many are idle."""
     pool = client.transport._state.pool
     return len(pool._draining), len(pool._idle)
 

@@ -7,7 +7,7 @@ import time
 import httpx
 import pytest
 from support.clients import eventually
-from support.meters import CHAT, STREAM_PATHS, speaker, watch
+from support.progress import CHAT, STREAM_PATHS, speaker, watch
 
 from httpx_liveness.testing import Fault, FaultyProvider
 

@@ -7,7 +7,7 @@ import time
 
 import httpx
 import pytest
-from support.meters import CONVERSE, INVOKE, STREAM_PATHS, flags, watch
+from support.progress import CONVERSE, INVOKE, STREAM_PATHS, flags, watch
 
 from httpx_liveness.testing import ANSWER, FaultyProvider, Script
 
@@ -45,8 +45,8 @@ def test_a_slow_start_pauses_after_its_opening_frames(stock):
         ):
             for chunk in response.iter_raw():
                 body += chunk
-    meter = watch(body, path="/completions")
-    assert meter.first and not meter.first_output
+    progress = watch(body, path="/completions")
+    assert progress.first and not progress.first_output
 
 
 def test_botocore_accepts_the_binary_frames(stock):

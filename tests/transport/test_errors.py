@@ -103,8 +103,8 @@ def test_calls_and_status(provide, connect):
 
 
 def test_no_secret_or_content_is_recorded_anywhere(serve, connect, caplog, tmp_path):
-    def raises(subject):
-        raise ValueError(repr(vars(subject)))
+    def raises(argument):
+        raise ValueError(repr(vars(argument)))
 
     caplog.set_level(logging.DEBUG, "httpx_liveness")
     events, ledger = [], tmp_path / "ledger"

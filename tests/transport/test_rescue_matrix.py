@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pytest
 from support.clients import KINDS
-from support.meters import STREAM_PATHS, speaker
 from support.pairs import covering
+from support.progress import STREAM_PATHS, speaker
 
 from httpx_liveness import StreamStalled, StreamTruncated
 from httpx_liveness.testing import ANSWER, Fault

@@ -8,7 +8,7 @@ import re
 import pytest
 from support.bodies import sends
 from support.checks import ROOT
-from support.meters import CHAT, CONVERSE, GEMINI, INVOKE
+from support.progress import CHAT, CONVERSE, GEMINI, INVOKE
 
 STREAMS = ROOT.parent / "shared/streams"
 pytestmark = pytest.mark.skipif(

@@ -205,7 +205,7 @@ class GuardedSocket:
     def _replace(self, wrap: _Wrap, timeout: float | None) -> None:
         # The handshake gets a duplicate, so that `close` still has a socket to shut down.
         handshake = partial(_handshake, wrap, self.raw.dup(), timeout)
-        spare = handshake() if _SHUTDOWN_WAKES else self._run_aside(handshake)
+        spare = handshake() if _SHUTDOWN_WAKES else self._run_on_a_thread(handshake)
         try:
             waiters = (waiter(spare, writing=False), waiter(spare, writing=True))
             decrypted = getattr(spare, "pending", None)
@@ -215,7 +215,7 @@ class GuardedSocket:
         finally:
             spare.close()
 
-    def _run_aside(self, handshake: Callable[[], socket.socket]) -> socket.socket:
+    def _run_on_a_thread(self, handshake: Callable[[], socket.socket]) -> socket.socket:
         """It cannot be sliced, so it runs on a thread that `close` abandons."""
         outcomes: queue.SimpleQueue[socket.socket | Exception] = queue.SimpleQueue()
 

@@ -16,10 +16,10 @@ import time
 import pytest
 from support.clients import eventually, in_thread
 
-from httpx_liveness._network.guard import GuardedSocket
+from httpx_liveness._network.guarded_socket import GuardedSocket
 from httpx_liveness._network.tls import TLSChannel
 
-PATIENCE = 10
+TIMEOUT = 10
 UPLOAD = bytes(100_000)
 
 
@@ -37,7 +37,7 @@ class Life:
 
     def _serve(self):
         peer = self.listener.accept()[0]
-        peer.settimeout(PATIENCE)
+        peer.settimeout(TIMEOUT)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError, ssl.SSLError):
             stack.enter_context(peer)
@@ -60,14 +60,14 @@ class Life:
 
     def play(self):
         sock = channel = self.sock
-        sock.connect(self.listener.getsockname(), PATIENCE)
+        sock.connect(self.listener.getsockname(), TIMEOUT)
         if self.layer == "memory":
             channel = TLSChannel(sock, self.client_context, "localhost")
-            channel.handshake(PATIENCE)
+            channel.handshake(TIMEOUT)
         elif self.layer == "socket":
-            sock.replace(self._wrap, PATIENCE)
-        channel.send(UPLOAD, PATIENCE)
-        channel.recv(100, PATIENCE)
+            sock.replace(self._wrap, TIMEOUT)
+        channel.send(UPLOAD, TIMEOUT)
+        channel.recv(100, TIMEOUT)
         channel.is_readable()
         sock.tcp_info()
         with contextlib.suppress(TimeoutError):
@@ -77,7 +77,7 @@ class Life:
     def assert_released(self):
         assert self.sock.raw.fileno() == -1
         socket.create_connection(self.listener.getsockname()).close()  # In case ours never came.
-        self.peer.result(PATIENCE / 2)
+        self.peer.result(TIMEOUT / 2)
 
 
 def interrupt(frame):
@@ -125,7 +125,7 @@ def test_after_a_keyboard_interrupt_close_still_ends_the_connection(lives):
     for point, life in lives:
         ran = run_with_handler(life.play, point, interrupt)
         assert life.sock.starved_at() < 0
-        in_thread(life.sock.close).result(PATIENCE)  # Another thread, to find a lock left held.
+        in_thread(life.sock.close).result(TIMEOUT)  # Another thread, to find a lock left held.
         life.assert_released()
         if not ran:
             break
@@ -138,7 +138,7 @@ def test_a_close_from_a_signal_handler_leaves_nobody_waiting(lives):
 
     def close(frame):
         life.sock.close()
-        life.last_wait = PATIENCE
+        life.last_wait = TIMEOUT
         while frame:
             if frame.f_code.co_name in io and life.sock.raw.fileno() == -1:
                 released_in_use.append(point)
@@ -149,7 +149,7 @@ def test_a_close_from_a_signal_handler_leaves_nobody_waiting(lives):
         # On a new thread: an `SSLSocket` whose write fails can leave its error in OpenSSL's queue
         # for this thread, where Python 3.13 takes it for the error of the next connection.
         ran = in_thread(run_with_handler, life.play, point, close).result()
-        assert time.monotonic() - started < PATIENCE
+        assert time.monotonic() - started < TIMEOUT
         life.assert_released()
         if not ran:
             break
@@ -166,7 +166,7 @@ def test_an_interrupted_close_can_be_repeated_to_wake_the_owner(wait, stack):
         eventually(lambda: sock.starved_at() > 0)
         ran = run_with_handler(sock.close, point, interrupt)
         sock.close()
-        owner.exception(PATIENCE)
+        owner.exception(TIMEOUT)
         assert ours.fileno() == -1
         if not ran:
             break

@@ -1,8 +1,8 @@
 """A `BodyProgress` fed by hand, and a speaker of each dialect to feed it."""
 
 from httpx_liveness._progress import decoding
-from httpx_liveness._progress.bodies import SSE
-from httpx_liveness._progress.body_progress import BodyProgress, media_type
+from httpx_liveness._progress.bodies import SSE, media_type
+from httpx_liveness._progress.body_progress import BodyProgress
 from httpx_liveness._progress.dialects import recognise
 from httpx_liveness.testing import _dialects
 
