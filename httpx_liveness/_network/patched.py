@@ -6,6 +6,7 @@ A request that passed them by would go where it must not, so it goes through the
 
 from __future__ import annotations
 
+import _socket
 import socket
 import ssl
 import sys
@@ -22,7 +23,8 @@ _ASYNC_CLASSES = {
     "trio": ("TrioBackend", "TrioStream"),
 }
 # What gevent and eventlet add is only their way of waiting, which our sockets have too.
-_SOCKET_MODULES = ("socket", "gevent.socket", "eventlet.green.socket")
+_SOCKET_MODULES = ("socket", "gevent", "eventlet")
+_REAL_CONNECT = _socket.socket.connect
 # truststore makes the same checks in memory as on a socket.
 _SSL_MODULES = ("ssl", "gevent.ssl", "eventlet.green.ssl", "truststore._api")
 
@@ -51,7 +53,10 @@ def _has_patched_backend(httpcore: ModuleType, classes: Mapping[str, tuple[str, 
 
 
 def has_patched_sync_connect(httpcore: ModuleType) -> bool:
-    is_stock = _is_from(socket.create_connection, *_SOCKET_MODULES)
+    # Our sockets do not block, so a patch of their `connect` would not get past the real one.
+    connect = getattr(socket.socket, "connect", None)
+    is_stock = connect is _REAL_CONNECT or _is_from(connect, *_SOCKET_MODULES)
+    is_stock = is_stock and _is_from(socket.create_connection, *_SOCKET_MODULES)
     return not is_stock or _has_patched_backend(httpcore, _SYNC_CLASSES)
 
 

@@ -8,13 +8,21 @@ import ssl
 
 import anyio
 import httpcore
+import httpx
 import pytest
 import truststore
 from support.bodies import DONE, in_turn, sends, token
 from support.checks import ends_at
 from support.clients import CHAT, Client, eventually, read_and_close, spare, transport_class
 
-from httpx_liveness import CallAborted, StreamStalled, install, status_of, uninstall
+from httpx_liveness import (
+    CallAborted,
+    LivenessTransport,
+    StreamStalled,
+    install,
+    status_of,
+    uninstall,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -262,6 +270,28 @@ def test_what_a_patch_refuses_on_stock_is_refused(kind, connect, provide, author
             install()
             assert is_refused(connect(stock=True), provider.url + CHAT, "the list"), name
             uninstall()
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize("is_subclass", [False, True])
+def test_a_check_after_a_sockets_connect_is_not_skipped(is_subclass, provide, monkeypatch):
+    provider, connect = provide("healthy"), socket.socket.connect
+
+    def checking_connect(sock, address):
+        connect(sock, address)
+        raise PermissionError(f"{sock.getpeername()[0]} is not on the list")
+
+    if is_subclass:
+        checking = type("Checking", (socket.socket,), {"connect": checking_connect})
+        monkeypatch.setattr(socket, "socket", checking)
+    else:
+        monkeypatch.setattr(socket.socket, "connect", checking_connect)
+    for transport in (httpx.HTTPTransport(), LivenessTransport()):
+        with (
+            httpx.Client(transport=transport) as client,
+            pytest.raises(httpx.ConnectError, match="the list"),
+        ):
+            client.post(provider.url + CHAT, json={"model": "m"})
     assert provider.requests == []
 
 
