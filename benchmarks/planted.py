@@ -156,7 +156,7 @@ FAULTS = [
         "connections kept after late content",
         "content after the last frame is taken for harmless",
         "_transport/drain.py",
-        "self._meter.first_output is None and ",
+        "self._progress.first_output is None and ",
         "",
     ),
     Fault(

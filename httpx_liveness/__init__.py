@@ -3,7 +3,7 @@
 The transports here are httpx's. Those for httpx2 are in `httpx_liveness.httpx2`.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AsyncLivenessTransport",

@@ -17,6 +17,7 @@ from .._runtime.threads import LONGEST_WAIT, max_block_seconds
 from .._typing import RequestT, ResponseT
 from .._watchdog.supervisor import supervisor
 from .base import TransportBase
+from .body import BodyBase
 from .drain import run_out
 from .exchange import Exchange
 from .requests import Reply
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     Send = Callable[[httpx.Request], Awaitable[httpx.Response]]
 
 _BYTES_A_TURN = 16 * 1024
-"""An SDK takes a few milliseconds to parse this much of what was held."""
+"""An SDK takes a few milliseconds to parse this much, and we take less to hold it."""
 
 
 class AsyncTransport(TransportBase[RequestT, ResponseT]):
@@ -126,12 +127,17 @@ class _Shell:
             reply.async_stream = cast("httpx.AsyncByteStream", response.stream)
             reply.async_chunks = chunks = aiter(reply.async_stream)
             exchange.accept(reply, response)
+            since_turn = 0
             while exchange.must_hold(reply):
                 if (chunk := await anext(chunks, None)) is None:
                     await reply.async_stream.aclose()
                     exchange.end(reply)
-                else:
-                    reply.hold(chunk)
+                    continue
+                reply.hold(chunk)
+                # A read does not wait while the wire has bytes, and a burst can bring many.
+                if (since_turn := since_turn + len(chunk)) >= _BYTES_A_TURN:
+                    since_turn = 0
+                    await self._loop.checkpoint()
         except Exception as error:
             exchange.end(reply, error)
         exchange.report(reply)
@@ -154,22 +160,21 @@ def _is_on_another_loop(attempt: Attempt) -> bool:
     return isinstance(wire, AsyncWire) and wire.loop.key is not running_loop().key
 
 
-class AsyncBody:
-    """A response's body. One task at a time reads it, and anybody may close it."""
+class AsyncBody(BodyBase):
+    """The body of an async response."""
 
     def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+        super().__init__(exchange)
         reply = exchange.reply
         self._chunks = None if reply.attempt.verdict else reply.async_chunks
         """None if the attempt ended while it was held, and once a `Drain` has taken it over."""
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        exchange = self._exchange
-        reply, attempt = exchange.reply, exchange.reply.attempt
+        exchange, reply, attempt = self._exchange, self._reply, self._attempt
         try:
             exchange.start_reading()
             since_turn = 0
-            while chunk := exchange.next_held():
+            while chunk := self._next_held():
                 yield chunk
                 # Nothing here waits, so a long answer would otherwise block the whole loop.
                 if (since_turn := since_turn + len(chunk)) >= _BYTES_A_TURN:
@@ -188,9 +193,9 @@ class AsyncBody:
             except Exception as error:
                 exchange.end(reply, error)
                 await _clean_up(attempt, self._chunks)
-            exchange.conclude()
+            self._conclude()
         except GeneratorExit:
-            if exchange.is_with_its_reader:
+            if self._is_with_its_reader:
                 await self.aclose()
             else:
                 supervisor.abandon(exchange.call)
@@ -203,14 +208,13 @@ class AsyncBody:
             raise
 
     async def aclose(self) -> None:
-        exchange, chunks = self._exchange, self._chunks
-        reply, attempt = exchange.reply, exchange.reply.attempt
+        reply, attempt, chunks = self._reply, self._attempt, self._chunks
         if chunks is None or _is_on_another_loop(attempt):
-            exchange.close()
-        elif drain := exchange.close_and_drain():
+            self._close()
+        elif drain := self._close_and_drain():
             self._chunks = None
             await drain.aread(reply.async_stream, chunks)
-        elif exchange.close():
+        elif self._close():
             await reply.async_stream.aclose()
             await _clean_up(attempt, chunks if attempt.held_bytes else None)
-        exchange.after_close()
+        self._after_close()

@@ -34,7 +34,7 @@ class Drain:
         self._wire = draining.connection.wire
         self._deadline = clock.awake() + seconds
         self._length_is_met = attempt.bytes_received == attempt.head.length
-        self._meter = BodyProgress(attempt.head.media, [], dialect=attempt.info.dialect)
+        self._progress = BodyProgress(attempt.head.media, [], dialect=attempt.info.dialect)
         self._chunks = 0
         self._has_helper = False
         self._wire.end_reads_at(clock.awake())
@@ -94,9 +94,9 @@ class Drain:
         """False if the answer goes on after all, or the time is up."""
         self._chunks += 1
         if chunk:
-            self._meter.add((0.0, 0.0), chunk)
-            self._meter.catch_up()
-        return self._meter.first_output is None and clock.awake() < self._deadline
+            self._progress.add((0.0, 0.0), chunk)
+            self._progress.catch_up()
+        return self._progress.first_output is None and clock.awake() < self._deadline
 
     def _end(self, *, is_clean: bool) -> None:
         if is_clean:

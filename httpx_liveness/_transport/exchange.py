@@ -1,13 +1,12 @@
 """One request on its way through the transport: every decision that sync and async share.
 
 The shells do the I/O. They take the `steps` that lead to a response, show here what came back,
-and learn from `conclude` how the caller's body ends.
+and then `respond`.
 """
 
 from __future__ import annotations
 
 import logging
-import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -34,7 +33,6 @@ from .._settings import Layer, check
 from .._status import EventType
 from .._watchdog.monitor import Monitor
 from .._watchdog.supervisor import supervisor
-from .drain import Drain
 from .early_reads import WatchedStream
 from .history import History
 from .library import header_fields, library_of
@@ -56,7 +54,7 @@ logger = logging.getLogger("httpx_liveness")
 
 
 class Exchange:
-    """The owner's side of a call. Any thread may close it, and a hedge's reader may use the methods
+    """The owner's side of a call. A hedge's reader may use the methods
     that are given a `Reply`, which write to nothing else.
 
     The response's body holds the last reference to it, so when it is collected, nobody can read
@@ -65,8 +63,6 @@ class Exchange:
 
     _recovery: RecoveryLoop | None = None
     """None for a call that has one attempt and holds nothing back, which is most of them."""
-    _verdict_at_response: Verdict | None = None
-    _has_raised = False
 
     def __init__(self, state: TransportState, request: httpx.Request, sender: object) -> None:
         """`sender` is the caller's thread or task."""
@@ -262,9 +258,8 @@ class Exchange:
             self.reply = reply
         attempt, response = reply.attempt, reply.response
         if not (has_head and response and attempt.head):
-            raise self._failure()
+            raise self.failure()
         attempt.pause()
-        self._verdict_at_response = call.verdict
         call.respond(attempt.head)
         body, status = self.library.stream_class(body_class)(self), response.status_code
         is_upgrade = status == 101 or (self._request.method == "CONNECT" and 200 <= status < 300)
@@ -297,72 +292,6 @@ class Exchange:
             if read != self._asked_read:
                 self._timeouts["read"] = read
 
-    def next_held(self) -> bytes | None:
-        """What was held back, chunk by chunk, unless the call is ended in the meantime."""
-        if not self.reply.attempt.held_bytes:
-            return None
-        verdict = self.call.verdict
-        if verdict and verdict is not self._verdict_at_response and not verdict.is_whole:
-            raise self._failure()
-        return self.reply.next_held()
-
-    def conclude(self) -> None:
-        """The caller has had all that there is. Raises unless it is to see a clean end."""
-        verdict = self.call.verdict
-        if not (verdict and verdict.is_whole):
-            raise self._failure()
-
-    @property
-    def is_with_its_reader(self) -> bool:
-        """Whether this is the thread that read last, and it has a chunk in hand."""
-        attempt = self.reply.attempt
-        return attempt.reading_thread == threading.get_ident() and not attempt.stopwatch.running
-
-    def close_and_drain(self) -> Drain | None:
-        """The response is being closed. If that is at the answer's last frame, this ends the call,
-        and leaves the rest of the body to be read."""
-        call, attempt = self.call, self.reply.attempt
-        if attempt.verdict or attempt.stopwatch.running or not call.limits.drains:
-            return None
-        progress = attempt.progress
-        progress.catch_up()
-        # The rest of a compressed body could not be told from more content.
-        if attempt.held_bytes or not progress.complete or progress.is_compressed:
-            return None
-        if (connection := attempt.lease.start_draining()) is None:
-            return None
-        drain = None
-        try:
-            # A reader on another thread may have asked for more just before the verdict.
-            if (
-                call.finish(endings.at_close(attempt, call.limits))
-                and not attempt.stopwatch.running
-            ):
-                drain = Drain(connection, attempt, call.limits.drain)
-        finally:
-            if drain is None:
-                connection.release(reuse=False)
-        return drain
-
-    def close(self) -> bool:
-        """The response is being closed. False if a reader is at work, and will clean up."""
-        self.call.close("its response was closed")
-        return not self.reply.attempt.stopwatch.running
-
-    def after_close(self) -> None:
-        """Raises if the caller has closed the response in the belief that half an answer is whole.
-
-        SDKs stop reading at `[DONE]`, even one that a gateway has put after half an answer or after
-        none. So they never meet the error at the body's end, and this is the last chance to tell.
-        """
-        verdict, attempt = self.call.verdict, self.reply.attempt
-        if not (verdict and verdict.outcome == "truncated" and self.call.limits.require_complete):
-            return
-        is_misled = attempt.progress.at_last_frame and not attempt.held_bytes
-        is_unwinding = sys.exc_info()[1] is not None  # That error must not be hidden by ours.
-        if is_misled and self.is_with_its_reader and not (self._has_raised or is_unwinding):
-            raise self._failure()
-
     # Errors.
 
     def _explain(self, attempt: Attempt) -> None:
@@ -370,11 +299,10 @@ class Exchange:
         if verdict := attempt.verdict:
             raise self._error(verdict)
 
-    def _failure(self) -> BaseException:
+    def failure(self) -> BaseException:
         """What the caller sees of a call that has failed."""
         verdict, error, self.reply.error = self.call.verdict, self.reply.error, None
         assert verdict is not None
-        self._has_raised = True
         if error and verdict.outcome in ("failed", "provider_error"):
             return self.library.error(error, self._state.library)
         return self._error(verdict)

@@ -13,6 +13,7 @@ from .._runtime.threads import Mailbox, sleep, start_thread
 from .._typing import RequestT, ResponseT
 from .._watchdog.supervisor import supervisor
 from .base import TransportBase
+from .body import BodyBase
 from .exchange import Exchange
 from .requests import Reply
 
@@ -107,22 +108,21 @@ class _Shell:
         exchange.report(reply)
 
 
-class Body:
-    """A response's body. One thread at a time reads it, and any may close it."""
+class Body(BodyBase):
+    """The body of a sync response."""
 
     _is_read = False
 
     def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+        super().__init__(exchange)
         self._owns_stream = not exchange.reply.attempt.verdict
         """Not if the attempt ended while it was held, nor once a `Drain` has taken it over."""
 
     def __iter__(self) -> Iterator[bytes]:
-        exchange = self._exchange
-        reply, attempt = exchange.reply, exchange.reply.attempt
+        exchange, reply, attempt = self._exchange, self._reply, self._attempt
         try:
             exchange.start_reading()
-            yield from iter(exchange.next_held, None)
+            yield from iter(self._next_held, None)
             try:
                 attempt.resume()
                 for chunk in reply.chunks:
@@ -134,10 +134,10 @@ class Body:
                 exchange.end(reply)
             except Exception as error:
                 exchange.end(reply, error)
-            exchange.conclude()
+            self._conclude()
             self._is_read = True
         except GeneratorExit:
-            if exchange.is_with_its_reader:
+            if self._is_with_its_reader:
                 self.close()
             else:
                 supervisor.abandon(exchange.call)
@@ -147,12 +147,12 @@ class Body:
             raise
 
     def close(self) -> None:
-        exchange, reply = self._exchange, self._exchange.reply
+        reply = self._reply
         if self._is_read:
             return
-        if drain := exchange.close_and_drain():
+        if drain := self._close_and_drain():
             self._owns_stream = False
             drain.read(reply.stream, reply.chunks)
-        elif exchange.close() and self._owns_stream:
+        elif self._close() and self._owns_stream:
             reply.stream.close()
-        exchange.after_close()
+        self._after_close()
