@@ -40,7 +40,8 @@ def test_the_links_lead_somewhere(page):
     ):
         text = ((ROOT / page).parent / target if target else ROOT / page).read_text("utf-8")
         headings = re.findall(r"^#+ (.*)$", text, re.MULTILINE)
-        assert not anchor or anchor in [title.lower().replace(" ", "-") for title in headings]
+        slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+        assert not anchor or anchor in slugs
 
 
 def test_the_architecture_shows_the_table_of_states():
