@@ -13,6 +13,7 @@ import openai
 
 from httpx_liveness._core import recovery
 from httpx_liveness._policy import pace
+from httpx_liveness._transport import hedge_timer
 from httpx_liveness.httpx2 import AsyncLivenessTransport
 
 from .hedging_provider import SPEED
@@ -20,6 +21,7 @@ from .hedging_provider import SPEED
 _REMOTE_DEFAULTS = {"stall_timeout": 600, "max_call_seconds": 1800}
 _OUR_DELAYS = {
     pace: ("SHORTEST_DELAY", "_UNKNOWN_STREAM_DELAY"),
+    hedge_timer: ("SHORTEST_DELAY", "_LOOK_AGAIN"),
     recovery: (
         *("_SHORTEST_BACK_OFF", "_LONGEST_BACK_OFF"),
         *("_QUICK_FAILURE", "_SHORTEST_FIXED_LIMIT", "_SAME_TIME"),
