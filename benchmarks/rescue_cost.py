@@ -4,6 +4,7 @@ import asyncio
 import collections
 import gc
 import json
+import logging
 import statistics
 import sys
 import time
@@ -134,13 +135,15 @@ def report_memory(url, ca):
     columns = ("bytes held", "memory", "ratio", "longest block of the loop", "longest collection")
     heading(title, "calls", *columns)
     jobs = {
+        f"for comparison, {MANY:,} of one frame": ("hold_many", 1),
         f"{MANY:,} of {EACH_BYTES // 1000} kB": ("hold_many", EACH_BYTES // FRAME_BYTES),
         f"one of {LONG_BYTES // 10**6} MB": ("hold_one", LONG_BYTES // FRAME_BYTES),
     }
     for name, (job, frames) in jobs.items():
         held, memory, *seconds = in_new_process("rescue_cost", job, url, ca, frames)
         sizes = (f"{size / 1e6:.0f} MB" for size in (held, memory))
-        row(name, *sizes, f"{memory / held:.2f}", *(f"{1000 * s:.0f} ms" for s in seconds))
+        ratio = f"{memory / held:.2f}" if frames > 1 else ""
+        row(name, *sizes, ratio, *(f"{1000 * s:.0f} ms" for s in seconds))
 
 
 def report():
@@ -151,6 +154,7 @@ def report():
 
 if __name__ == "__main__":
     allow_many_files()
+    logging.disable()
     name, *arguments = json.loads(sys.argv[1])
     result = {"in_turns": in_turns, "hold_many": hold_many, "hold_one": hold_one}[name](*arguments)
     json.dump(asyncio.run(result) if asyncio.iscoroutine(result) else result, sys.stdout)
