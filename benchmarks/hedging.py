@@ -2,7 +2,7 @@
 
 Streamed calls go through openai's async client to a provider in another process. The contenders of
 a table run side by side, each in a process and with a provider of its own, so they share the
-machine's noise. Times are shown on the scale of real calls. The part `random` draws the picture.
+machine's noise. Times are shown on the scale of real calls. The part `random` draws its picture.
 """
 
 import argparse
