@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from ._behaviours import JSON, Reply, padded_json
@@ -30,8 +30,7 @@ class Fault:
 
     manner: Manner | int
     phase: Phase = "before_headers"
-    _: KW_ONLY
-    retry_after: float | None = None
+    retry_after: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.manner not in (*get_args(Manner), *range(400, 600)):

@@ -28,12 +28,14 @@ except httpx.ReadTimeout as error:
     print(type(error).__name__)
 """
 NEEDED_BY_HTTPX = ("httpx", "httpcore", "h11", "anyio", "certifi", "idna")
+if "sniffio" in importlib.metadata.requires("httpx"):  # The oldest does.
+    NEEDED_BY_HTTPX += ("sniffio",)
 NEEDED_BY_ANYIO = ("typing_extensions", "exceptiongroup")
 
 
 @pytest.fixture(scope="module")
 def other(tmp_path_factory):
-    """The Python of an environment that has httpx, and neither us nor sniffio."""
+    """The Python of an environment that has only httpx, and what that needs."""
     folder = tmp_path_factory.mktemp("other")
     venv.create(folder, symlinks=True)
     [packages] = folder.glob("lib/*/site-packages")

@@ -59,6 +59,8 @@ def recipe(monkeypatch):
             monkeypatch.setenv(name, url)
         for name in ("OPENAI_BASE_URL", "TOGETHER_BASE_URL"):
             monkeypatch.setenv(name, url + "/v1")
+        if "stall_timeout" in settings:  # It takes the place of both of a recipe's stall limits.
+            settings.setdefault("first_progress_timeout", None)
         made, arguments = [], []
         for library, module in (("httpx", httpx_liveness), ("httpx2", httpx_liveness.httpx2)):
             for is_async, name in enumerate(("LivenessTransport", "AsyncLivenessTransport")):

@@ -72,7 +72,8 @@ def test_without_its_line_an_sdks_default_stays(
 @pytest.mark.parametrize("sdk", ["mistral", "litellm-anthropic"])
 def test_a_day_does_not_cover_connecting(sdk, is_async, recipe, mute_port):
     names = recipe(DRIVERS[sdk][0], f"https://127.0.0.1:{mute_port}", connect_timeout=0.1)
-    limits = {"connect_timeout": 30, "stall_timeout": 600, "max_call_seconds": 1800}
+    limits = {"connect_timeout": 30, "stall_timeout": 600}
+    limits["first_progress_timeout"] = limits["max_call_seconds"] = 1800
     assert names["transport_arguments"] == [limits] * 2
     with pytest.raises(Exception) as caught:
         ask(sdk, names, is_async, stream=True)
