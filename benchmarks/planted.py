@@ -257,7 +257,8 @@ def soak(calls, seed=1, fault=None):
     """The soak's counts, on a copy of the package."""
     with tempfile.TemporaryDirectory() as folder:
         for package in ("httpx_liveness", "benchmarks"):
-            shutil.copytree(ROOT / package, Path(folder, package))
+            caches = shutil.ignore_patterns("__pycache__")  # Another Python may be writing them.
+            shutil.copytree(ROOT / package, Path(folder, package), ignore=caches)
         if fault:
             Path(folder, "httpx_liveness", fault.file).write_text(fault.planted(), "utf-8")
         command = [sys.executable, "-m", "benchmarks.soak", f"--calls={calls}", f"--seed={seed}"]
