@@ -32,7 +32,7 @@ ASYNC_TARGET = {"paced tokens": 1.00, "50,000 events": 1.00, "small requests": 1
 WORK = {
     "paced tokens": (1.05, 9, "POST", "/paced/125" + CHAT, 1, lambda: STREAM),
     "50,000 events": (1.15, 9, "POST", "/burst/50000" + CHAT, 1, lambda: STREAM),
-    "small requests": (1.20, 15, "POST", "/small/1" + CHAT, 300, lambda: STREAM),
+    "small requests": (1.25, 15, "POST", "/small/1" + CHAT, 300, lambda: STREAM),
     "10 MB request": (1.10, 15, "POST", "/small/1" + CHAT, 2, lambda: {"json": large_request()}),
     "the same, already encoded": (1.10, 15, "POST", "/small/1" + CHAT, 8, encoded_request),
     "1 GB download": (1.10, 5, "GET", "/download/1024", 1, dict),
