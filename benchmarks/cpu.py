@@ -1,4 +1,7 @@
-"""Client CPU time, all threads, against the stock transport's: the median of interleaved pairs."""
+"""Client CPU time, all threads, against the stock transport's: the median of interleaved pairs.
+
+The baseline is strict: it reads bytes and drops them, where an SDK would parse each event.
+"""
 
 import asyncio
 import functools

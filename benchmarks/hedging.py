@@ -3,6 +3,9 @@
 Streamed calls go through openai's async client to a provider in another process. The contenders of
 a table run side by side, each in a process and with a provider of its own, so they share the
 machine's noise. Times are shown on the scale of real calls. The part `random` draws its picture.
+
+A client's own CPU time is magnified as much as time is sped up. Calls start on a fixed schedule,
+and one that fails ranks last. The SDK keeps its two retries, unless a row says otherwise.
 """
 
 import argparse

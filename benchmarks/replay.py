@@ -6,6 +6,10 @@ PATH is gzipped JSON Lines of successful calls, with `source`, `provider`, `mode
 The traces hold no hangs. So for each call we ask what it would have cost had it hung: the delay,
 and then the call's own recorded wait for the hedge. With no hedge to be had, it costs the default
 stall limit, or the ceiling if it is not streamed.
+
+The constants of "auto" were chosen on part of the traces. The 96th percentile for calls that are
+not streamed was tuned on the source `claude-code`, where the 95th gave 2.2% extra requests when
+shuffled, and checked on the other two. Only `bs-bench` is in true time order.
 """
 
 import argparse

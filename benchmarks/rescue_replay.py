@@ -3,7 +3,7 @@
 PATH is as for `replay.py`. An agent is a row of streamed calls to one model, in their recorded
 order. The traces hold no faults, so one is drawn for each attempt. Every attempt of a call takes
 that call's recorded time, so a hedge never gains by luck. Each agent is a new process, which starts
-knowing nothing.
+knowing nothing. Output, which is what is billed, is counted as time spent writing.
 """
 
 import gzip
