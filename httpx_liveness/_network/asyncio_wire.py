@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import ssl
 import sys
 from collections.abc import Awaitable, Callable
@@ -16,7 +17,7 @@ from . import asyncio_connect
 from .async_wire import AsyncWire
 from .asyncio_socket import AsyncioSocket
 from .keepalive import SocketOptions, TCPInfo
-from .tls import Channel, TLSChannel
+from .tls import RECORD, Channel, TLSChannel
 
 _WRITES_A_TURN = 2  # A request's head and body. An upload must let the loop's other tasks run.
 
@@ -163,10 +164,11 @@ class AsyncioWire(AsyncWire):
         timeout: float | None,
     ) -> None:
         deadline = self._deadline(timeout)
+        new_channel = functools.partial(TLSChannel, self._channel, context, hostname, RECORD)
         if type(context) is ssl.SSLContext:
-            channel = TLSChannel(self._channel, context, hostname)
+            channel = new_channel()
         else:  # truststore's reads certificates from disk here.
-            channel = await anyio.to_thread.run_sync(TLSChannel, self._channel, context, hostname)
+            channel = await anyio.to_thread.run_sync(new_channel)
         while True:
             try:
                 channel.handshake(None)

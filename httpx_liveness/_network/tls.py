@@ -14,9 +14,8 @@ from typing import Protocol
 
 from .._runtime import clock
 
-_RECORD = 16 * 1024
+RECORD = 16 * 1024
 _RECORDS_A_SEND = 16
-_READ_SIZE = 64 * 1024
 
 
 class Channel(Protocol):
@@ -30,10 +29,20 @@ class Channel(Protocol):
 
 
 class TLSChannel:
-    """One thread may read while another writes, as they do on a WebSocket."""
+    """One thread may read while another writes, as they do on a WebSocket.
 
-    def __init__(self, below: Channel, context: ssl.SSLContext, hostname: str | None) -> None:
-        self._below = below
+    A BIO never shrinks, so the connection keeps about `read_size` bytes for as long as it lives.
+    A large size is worth that only where each read from below costs a system call.
+    """
+
+    def __init__(
+        self,
+        below: Channel,
+        context: ssl.SSLContext,
+        hostname: str | None,
+        read_size: int = 4 * RECORD,
+    ) -> None:
+        self._below, self._read_size = below, read_size
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.ssl_object = context.wrap_bio(self._incoming, self._outgoing, server_hostname=hostname)
         self._state_lock = threading.Lock()
@@ -57,7 +66,7 @@ class TLSChannel:
             self._fill(left)
 
     def _fill(self, timeout: float | None) -> None:
-        data = self._below.recv(_READ_SIZE, timeout)
+        data = self._below.recv(self._read_size, timeout)
         with self._state_lock:
             if data:
                 self._incoming.write(data)
@@ -92,7 +101,7 @@ class TLSChannel:
                     # A record at a time, since a BIO never shrinks again.
                     with contextlib.suppress(ssl.SSLWantReadError):
                         while view and len(records) <= _RECORDS_A_SEND:
-                            view = view[self.ssl_object.write(view[:_RECORD]) :]
+                            view = view[self.ssl_object.write(view[:RECORD]) :]
                             records.append(self._outgoing.read())
                 self._below.send(b"".join(records), timeout)
                 if view and len(records) == 1 and not self._outgoing.pending:  # Renegotiation.
