@@ -12,6 +12,7 @@ from .frame_reading import Reading
 from .provider_errors import FINISH_ERRORS
 
 _BLOCK_FIELDS = ("content_block", "item", "part", "step", "content", "delta", "start")
+_DELTA_FIELDS = ("delta", "text", "tool_call_delta")
 _TEXT_BLOCKS = (
     *(None, "text", "thinking", "thought", "message", "reasoning", "model_output"),
     *("output_text", "summary_text", "reasoning_text"),
@@ -61,8 +62,8 @@ def _read_content(dialect: Dialect, part: Part, name: str, document: Document) -
         return Reading(True, Part.OPENING, dialect, block=block)
     marks: Marks = {}
     text = None
-    if part is Part.CONTENT and ("delta" in document or "text" in document):
-        leaves = beside_envelope(payload(document, ("delta", "text")), marks)
+    if part is Part.CONTENT and not document.keys().isdisjoint(_DELTA_FIELDS):
+        leaves = beside_envelope(payload(document, _DELTA_FIELDS), marks)
         if not leaves:
             return Reading(False, Part.REMARK, dialect, marks)
         text = loop_text(leaves)

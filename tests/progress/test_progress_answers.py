@@ -344,6 +344,18 @@ def test_what_can_loop(frame, loops):
     )
 
 
+@in_dialects()
+@pytest.mark.parametrize(("text", "counted"), [("again", 3), ("", 0)], ids=["loop", "empty"])
+def test_loops_and_empty_deltas_in_each_block(path, say, text, counted):
+    for block in say.blocks:
+        turn = b"".join(say.tool_turn(until=block))
+        options = {"path": path, "content_type": say.content_type, "repeat_limit": 3}
+        watched = watch(turn + say.token("a"), *[say.token(text)] * 9, **options)
+        # Gemini's `"thought": true` is no envelope, and may mean that the model is at work.
+        is_empty_thought = (path, block, text) == (GEMINI, "reasoning", "")
+        assert number(watched.last) == 1 + (9 if is_empty_thought else counted), block
+
+
 def test_ollamas_image_steps_are_output_until_one_repeats():
     line = b'{"response": "", "done": false, "completed": %d, "total": 9}\n'
     options = {"path": "/api/generate", "content_type": "application/x-ndjson", "repeat_limit": 2}
