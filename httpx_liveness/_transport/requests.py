@@ -47,6 +47,7 @@ class Reply:
     error: Exception | None = None
     """What the stock transport raised, unless that was only because we had cut the connection."""
     _held: deque[bytes] | None = None
+    _is_dropped = False
 
     def __init__(self, attempt: Attempt, request: httpx.Request, plan: Plan) -> None:
         self.attempt = attempt
@@ -58,19 +59,22 @@ class Reply:
         if chunk:
             attempt = self.attempt
             attempt.deliver(chunk)
-            self._held = self._held or deque()
-            self._held.append(chunk)
+            held = self._held = self._held or deque()
+            held.append(chunk)
             attempt.held_bytes += len(chunk)
             attempt.resume()
 
     def next_held(self) -> bytes | None:
-        if not self._held:
+        if self._is_dropped or not self._held:
             return None
         chunk = self._held.popleft()
         self.attempt.held_bytes -= len(chunk)
         return chunk
 
     def drop_held(self) -> None:
+        """This is for good. A hedge's thread may be about to hold one more chunk, and the caller
+        would otherwise get that without those before it."""
+        self._is_dropped = True
         self._held, self.attempt.held_bytes = None, 0
 
 
