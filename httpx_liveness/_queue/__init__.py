@@ -1,0 +1,1 @@
+"""Calls that share a rate limit, or an outage, wait together."""
