@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ._dialects.base import ANSWER, Dialect, Document, tokens
@@ -12,7 +12,8 @@ from ._server import Peer
 
 JSON = "application/json"
 _TOKENS = tokens(ANSWER)
-_LOOP_BURST = 100  # So that a loop passes the default `repeat_limit` within three intervals.
+_LOOP_BURST = 100  # Tokens an interval, so that the defaults find either loop within four.
+PHRASE = (" Let me check that once more,", " since I want to be quite sure", " of the answer.")
 
 
 @dataclass
@@ -23,6 +24,9 @@ class Reply:
     dialect: Dialect
     streams: bool
     interval: float
+    leave: Callable[[], None] = lambda: None
+    """Takes the call out of those in flight. It is called before an answer's last bytes are sent,
+    or a client that keeps to the limit could have its next call refused."""
 
     def start(self, content_type: str, status: int = 200, headers: Mapping[str, str] = {}) -> None:
         request_id = f"req_{self.dialect.number}"  # OpenAI's SDK and Anthropic's each read one.
@@ -33,8 +37,13 @@ class Reply:
         self, document: Document, status: int = 200, headers: Mapping[str, str] = {}
     ) -> None:
         body = json.dumps(document).encode()
+        self.leave()
         self.start(JSON, status, {"Content-Length": str(len(body)), **headers})
         self.peer.send(body)
+
+    def refuse(self, message: str, wait: float | None) -> None:
+        document, headers = self.dialect.refusal(message, wait)
+        self.document(document, 429, headers)
 
     def start_stream(self) -> None:
         self.start(self.dialect.content_type)
@@ -54,6 +63,7 @@ class Reply:
         for token in _TOKENS:
             self.peer.pause(pause)
             self.send(self.dialect.token(token))
+        self.leave()
         self.send(self.dialect.ending(ANSWER))
 
     def repeat(self, beat: Callable[[], bytes]) -> None:
@@ -61,8 +71,9 @@ class Reply:
             self.peer.send(beat())
             self.peer.pause(self.interval)
 
-    def loop(self) -> None:
-        self.repeat(lambda: b"".join(self.dialect.token("\n") for _ in range(_LOOP_BURST)))
+    def loop(self, phrase: Sequence[str] = ("\n",)) -> None:
+        frames = map(self.dialect.token, itertools.cycle(phrase))
+        self.repeat(lambda: b"".join(itertools.islice(frames, _LOOP_BURST)))
 
 
 def healthy(reply: Reply) -> None:
@@ -77,8 +88,10 @@ def tool_call(reply: Reply) -> None:
     reply.dialect.calls_tool = "tool_call" in reply.dialect.blocks
     if reply.streams:
         reply.start_stream()
-        for frames in reply.dialect.tool_turn():
-            reply.send(frames)
+        *steps, last = reply.dialect.tool_turn()
+        reply.send(b"".join(steps))
+        reply.leave()
+        reply.send(last)
         reply.peer.finish()
     else:
         reply.document(reply.dialect.whole(ANSWER))
@@ -150,6 +163,11 @@ def looping(reply: Reply) -> None:
     reply.loop()
 
 
+def looping_phrase(reply: Reply) -> None:
+    reply.open_answer()
+    reply.loop(PHRASE)
+
+
 def padded_json(reply: Reply) -> None:
     reply.start(JSON)
     reply.repeat(lambda: b"\n         \n")
@@ -169,7 +187,7 @@ BY_NAME: dict[str, Callable[[Reply], None]] = {
         for behaviour in (
             *(healthy, slow, slow_start, truncated, left_open, silence, silence_midway),
             *(comment_pings, ping_events, empty_deltas, endless_drip, looping, padded_json),
-            *(disconnect, overloaded, tool_call),
+            *(disconnect, overloaded, tool_call, looping_phrase),
         )
     },
     "unreachable": silence,  # The provider also stops answering probes.

@@ -7,11 +7,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from ._behaviours import JSON, Reply, padded_json
+from ._behaviours import JSON, PHRASE, Reply, padded_json
 from ._dialects.base import ANSWER, ARGUMENTS, REASONING
 
-Manner = Literal["drop", "stall", "loop", "truncation", "error"]
+Manner = Literal["drop", "stall", "loop", "phrase_loop", "truncation", "finish", "error"]
 Phase = Literal["before_headers", "opening", "reasoning", "text", "tool_call"]
+_HALF_AN_ANSWER = ANSWER[: len(ANSWER) // 2]
+_LOOPS: dict[object, tuple[str, ...]] = {"loop": ("\n",), "phrase_loop": PHRASE}
 _LANDMARKS = {"reasoning": REASONING, "text": ANSWER, "tool_call": ARGUMENTS["city"]}
 
 
@@ -20,17 +22,20 @@ class Fault:
     """A behaviour that spoils the answer of `"tool_call"`.
 
     Args:
-        manner: `"drop"` the connection, `"stall"` in silence, `"loop"` on one token, end cleanly
-            with a `"truncation"`, or send an `"error"` behind the 200. A number is an HTTP status.
-            Once the 200 has been sent, it picks the kind of that error.
+        manner: `"drop"` the connection, `"stall"` in silence, `"loop"` on one token or go into
+            a `"phrase_loop"`, end cleanly with a `"truncation"`, `"finish"` too early, or send an
+            `"error"` behind the 200. A number is an HTTP status. Once the 200 has been sent, it
+            picks the kind of that error.
         phase: `"before_headers"`, after the `"opening"` frame, or in the middle of the
             `"reasoning"`, the `"text"` or the `"tool_call"`.
         retry_after: The `Retry-After` of a status, in seconds.
+        finish_reason: What a `"finish"` gives as its reason, in the dialect's field for one.
     """
 
     manner: Manner | int
     phase: Phase = "before_headers"
     retry_after: float | None = field(default=None, kw_only=True)
+    finish_reason: str = field(default="error", kw_only=True)
 
     def __post_init__(self) -> None:
         if self.manner not in (*get_args(Manner), *range(400, 600)):
@@ -40,6 +45,8 @@ class Fault:
             raise ValueError(
                 f"unknown phase {self.phase!r}; there are {', '.join(get_args(Phase))}"
             )
+        if self.finish_reason != "error" and self.manner != "finish":
+            raise ValueError('finish_reason needs the manner "finish"')
         if self.retry_after is not None:
             if not isinstance(self.manner, int) or self.phase != "before_headers":
                 raise ValueError('retry_after needs a status, in the phase "before_headers"')
@@ -50,6 +57,9 @@ class Fault:
 
     def __call__(self, reply: Reply) -> None:
         reply.dialect.calls_tool = True
+        if self.manner == "finish":
+            reply.dialect.finish_reason = self.finish_reason
+            reply.dialect.calls_tool = self.phase == "tool_call"
         if self.phase == "before_headers" and isinstance(self.manner, int):
             wait = {} if self.retry_after is None else {"Retry-After": f"{self.retry_after:g}"}
             reply.document(reply.dialect.error(self.manner), self.manner, wait)
@@ -57,7 +67,9 @@ class Fault:
             self._break_off(reply)
         elif reply.streams:
             self._spoil_stream(reply)
-        elif self.manner == "loop":
+        elif self.manner == "finish":
+            reply.document(reply.dialect.whole(_HALF_AN_ANSWER))
+        elif self.manner in _LOOPS:
             padded_json(reply)  # The document is sent when the model stops, which it never does.
         else:
             self._spoil_document(reply)
@@ -78,12 +90,16 @@ class Fault:
                 reply.send(frames)
         if self._error_status:
             reply.send(reply.dialect.error_frame(self._error_status))
-        elif self.manner == "loop":
+        elif self.manner == "finish":
+            if self.phase == "before_headers":
+                reply.send(reply.dialect.start())
+            reply.send(reply.dialect.finish() + reply.dialect.last(_HALF_AN_ANSWER))
+        elif self.manner in _LOOPS:
             if self.phase == "before_headers":
                 reply.send(reply.dialect.opening())
             elif self.phase == "opening":
                 reply.send(reply.dialect.open())
-            reply.loop()
+            reply.loop(_LOOPS[self.manner])
         self._break_off(reply)
 
     def _spoil_document(self, reply: Reply) -> None:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import ssl
 import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 
+from .._runtime.clock import awake
 from . import _dialects
 from ._behaviours import BEHAVIOURS, BY_NAME, Reply
 from ._fault import Fault
+from ._rate_limit import Limiter, RateLimit
 from ._script import Script
 from ._server import Peer, SeenRequest, Server
 
@@ -21,6 +24,7 @@ class FaultyProvider(Server):
     Args:
         behaviours: One for each request: a name from `BEHAVIOURS`, a `Fault` or a `Script`. The
             last repeats. Or a function that is given each request, one at a time, and picks one.
+        limit: Requests beyond it get a 429, and use up no behaviour.
         interval: Seconds between two pings, or two slow tokens.
         lifetime: After this many seconds it drops every connection and stops, so that a test
             fails instead of hanging.
@@ -33,6 +37,7 @@ class FaultyProvider(Server):
             "healthy",
         ),
         *,
+        limit: RateLimit | None = None,
         interval: float = 0.05,
         lifetime: float = 30.0,
         tls: ssl.SSLContext | None = None,
@@ -44,9 +49,13 @@ class FaultyProvider(Server):
         else:
             self._choose = behaviours if callable(behaviours) else _in_turn(list(behaviours))
         self._interval = interval
+        self._limiter = Limiter(limit) if limit else None
+        self._in_flight: set[Peer] = set()
         self._order = threading.Lock()
         self._is_reachable = True
         self.requests: list[SeenRequest] = []
+        self.refused: list[SeenRequest] = []
+        """Those of `requests` that were beyond the `limit`."""
         self.probes: list[SeenRequest] = []
         """The `HEAD /` requests. They use up no behaviour."""
 
@@ -57,12 +66,26 @@ class FaultyProvider(Server):
             peer.respond("text/plain", b"") if self._is_reachable else peer.pause()
             return
         with self._order:
-            behaviour = _checked(self._choose(request))
-            self._is_reachable = behaviour != "unreachable"
+            play = self._admit(peer)
             self.requests.append(request)
             number = len(self.requests)
-        play = BY_NAME[behaviour] if isinstance(behaviour, str) else behaviour
-        play(Reply(peer, *_dialects.for_request(request.target, body, number), self._interval))
+        dialect, streams = _dialects.for_request(request.target, body, number)
+        leave = partial(self._in_flight.discard, peer)
+        try:
+            play(Reply(peer, dialect, streams, self._interval, leave))
+        finally:
+            leave()
+
+    def _admit(self, peer: Peer) -> Callable[[Reply], None]:
+        """What to play for this request: a refusal, or else the next behaviour."""
+        request, limiter = peer.request, self._limiter
+        if limiter and (refusal := limiter.check(request.body, len(self._in_flight), awake())):
+            self.refused.append(request)
+            return lambda reply: reply.refuse(refusal.message, refusal.wait)
+        behaviour = _checked(self._choose(request))
+        self._is_reachable = behaviour != "unreachable"
+        self._in_flight.add(peer)
+        return BY_NAME[behaviour] if isinstance(behaviour, str) else behaviour
 
 
 def _in_turn(behaviours: list[Behaviour]) -> Callable[[SeenRequest], Behaviour]:

@@ -20,7 +20,7 @@ from .._network.guarded_socket import shut_down
 from .._runtime.clock import awake
 
 _Server = TypeVar("_Server", bound="Server")
-_BACKLOG = 1024
+_BACKLOG = 4096
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 

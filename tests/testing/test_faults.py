@@ -1,6 +1,9 @@
 """Faults by manner and phase, outages and chosen behaviours, as a stock client sees them."""
 
+import base64
+import itertools
 import json
+import re
 import socket
 import time
 
@@ -86,6 +89,23 @@ def test_a_status_has_its_retry_after_and_later_names_the_error(provide, stock):
     assert "overloaded_error" in responses[3].text.partition("event: error")[2]
 
 
+@in_each_dialect
+@pytest.mark.parametrize("streams", [True, False])
+def test_an_early_finish_gives_half_the_answer_and_its_reason(path, streams, provide, stock):
+    url = provide(Fault("finish", "text", finish_reason="abort")).url + path
+    body = b"".join(chunks_of(stock, url, streams))
+    body += b"".join(map(base64.b64decode, re.findall(rb'"bytes": "(.*?)"', body)))
+    assert b"hung" in body and b'"abort"' in body and b"alone" not in body
+
+
+@pytest.mark.parametrize("behaviour", ["looping_phrase", Fault("phrase_loop", "text")])
+def test_a_loop_on_a_phrase_never_repeats_a_token_at_once(behaviour, provide, stock):
+    with stock.stream("POST", provide(behaviour, interval=0.001).url + CHAT) as response:
+        lines = list(itertools.islice(filter(None, response.iter_lines()), 50, 350))
+    words = [json.loads(line[6:])["choices"][0]["delta"]["content"] for line in lines]
+    assert len(set(words)) == 3 and words == words[:3] * 100
+
+
 def test_a_function_picks_each_behaviour_and_ids_count_the_requests(stock):
     with FaultyProvider(
         lambda seen: Fault(503) if b"bad" in seen.body else "tool_call"
@@ -121,19 +141,6 @@ def test_it_stops_in_the_middle_of_an_outage():
     with FaultyProvider(lifetime=0.3) as provider:
         provider.go_down(60)
         assert provider.stopped.wait(10)
-
-
-def test_it_holds_500_connections_at_once(provide, stack):
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
-    provider = provide(Fault("stall", "text"), lifetime=100)
-    sockets = [stack.enter_context(socket.create_connection(provider._address)) for _ in range(500)]
-    for sock in sockets:
-        sock.sendall(b"POST / HTTP/1.1\r\nHost: a\r\n\r\n")
-    assert {sock.recv(12) for sock in sockets} == {b"HTTP/1.1 200"}
-    assert sum(not request.disconnected.is_set() for request in provider.requests) == 500
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ class Messages(Dialect):
         return {"type": "tool_use", "id": f"call_{self.number}", "name": TOOL, "input": arguments}
 
     def _reason(self) -> str:
-        return "tool_use" if self.calls_tool else "end_turn"
+        return self.finish_reason or ("tool_use" if self.calls_tool else "end_turn")
 
     def start(self) -> bytes:
         message: Document = {**self.whole(""), "content": [], "stop_reason": None}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -48,6 +49,8 @@ class Dialect(ABC):
         """Of the request. Every id ends in it, so that a test can tell attempts apart."""
         self.calls_tool = False
         """Whether the answer has reasoning before its text, and a tool call after it."""
+        self.finish_reason: str | None = None
+        """Given in place of the reason with which a whole answer ends."""
         self.block: Block = "text"
         self.index = 0
 
@@ -92,6 +95,11 @@ class Dialect(ABC):
         """The same failure, behind the 200 of a call that is not streamed."""
         return self.error(status)
 
+    def refusal(self, message: str, wait: float | None) -> tuple[Document, dict[str, str]]:
+        """The body and the headers of a 429, which may say how many seconds to wait."""
+        document = self.error(429)
+        return {**document, "error": {**document["error"], "message": message}}, hint_headers(wait)
+
     def opening(self) -> bytes:
         return self.start() + self.open()
 
@@ -115,6 +123,13 @@ class Dialect(ABC):
             if block == until:
                 return
         yield self.finish() + self.last(ANSWER)
+
+
+def hint_headers(wait: float | None) -> dict[str, str]:
+    """`Retry-After` has whole seconds, so OpenAI's and Anthropic's SDKs read the other first."""
+    if wait is None:
+        return {}
+    return {"Retry-After": str(math.ceil(wait)), "Retry-After-Ms": str(math.ceil(wait * 1000))}
 
 
 def error_message(status: int) -> str:

@@ -9,7 +9,7 @@ import struct
 import zlib
 
 from .anthropic import Messages
-from .base import ARGUMENTS, REASONING, TOOL, Dialect, Document, error_message
+from .base import ARGUMENTS, REASONING, TOOL, Dialect, Document, error_message, hint_headers
 
 _EXCEPTIONS = {
     408: "modelTimeout",
@@ -53,6 +53,11 @@ class _Binary(Dialect):
         name = _EXCEPTIONS.get(status, "internalServer" if status >= 500 else "validation")
         return binary_message(f"{name}Exception", {"message": error_message(status)})
 
+    def refusal(self, message: str, wait: float | None) -> tuple[Document, dict[str, str]]:
+        return {"message": message}, {"X-Amzn-ErrorType": "ThrottlingException"} | hint_headers(
+            wait
+        )
+
 
 class Converse(_Binary):
     def frame(self, document: Document) -> bytes:
@@ -66,7 +71,7 @@ class Converse(_Binary):
         return {"toolUse": {"toolUseId": f"call_{self.number}", "name": TOOL, **fields}}
 
     def _reason(self) -> Document:
-        return {"stopReason": "tool_use" if self.calls_tool else "end_turn"}
+        return {"stopReason": self.finish_reason or ("tool_use" if self.calls_tool else "end_turn")}
 
     def start(self) -> bytes:
         return self.frame({"messageStart": {"role": "assistant"}})

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from .base import ARGUMENTS, DONE, REASONING, TOOL, Dialect, Document, error_message
 
+_RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
 _STATUSES = {
     408: "DEADLINE_EXCEEDED",
     429: "RESOURCE_EXHAUSTED",
@@ -35,16 +38,24 @@ class Gemini(Dialect):
         return self.frame(self._candidate({"text": text, **thought}))
 
     def finish(self) -> bytes:
-        return self.frame(self._candidate({"text": ""}, finishReason="STOP"))
+        return self.frame(self._candidate({"text": ""}, finishReason=self.finish_reason or "STOP"))
 
     def whole(self, text: str) -> Document:
         parts: list[Document] = [{"text": text}]
         if self.calls_tool:
             parts = [{"text": REASONING, "thought": True}, *parts, self._call()]
-        return self._candidate(*parts, finishReason="STOP")
+        return self._candidate(*parts, finishReason=self.finish_reason or "STOP")
 
     def error(self, status: int) -> Document:
         return {"error": {**super().error(status)["error"], "status": _status_name(status)}}
+
+    def refusal(self, message: str, wait: float | None) -> tuple[Document, dict[str, str]]:
+        """The hint is in the body alone."""
+        document, _ = super().refusal(message, None)
+        if wait is not None:
+            delay = f"{math.ceil(wait * 1000) / 1000}s"
+            document["error"]["details"] = [{"@type": _RETRY_INFO, "retryDelay": delay}]
+        return document, {}
 
 
 class Interactions(Dialect):
@@ -52,6 +63,7 @@ class Interactions(Dialect):
         return f"event: {name}\n".encode() + self.frame({"event_type": name, **fields})
 
     def _interaction(self, status: str | None = None) -> Document:
+        status = status or self.finish_reason
         status = status or ("requires_action" if self.calls_tool else "completed")
         return {"id": f"i{self.number}", "model": self.model, "status": status}
 

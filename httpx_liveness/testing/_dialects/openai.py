@@ -26,7 +26,7 @@ class Chat(Dialect):
         return {"id": f"call_{self.number}", "type": "function", "function": function}
 
     def _reason(self) -> str:
-        return "tool_calls" if self.calls_tool else "stop"
+        return self.finish_reason or ("tool_calls" if self.calls_tool else "stop")
 
     def start(self) -> bytes:
         return self._chunk(delta={"role": "assistant", "content": ""})
@@ -75,7 +75,9 @@ class Completions(Chat):
         return self.frame(self.whole(""))
 
     def whole(self, text: str) -> Document:
-        return self._document("text_completion", text=text, finish_reason="stop")
+        return self._document(
+            "text_completion", text=text, finish_reason=self.finish_reason or "stop"
+        )
 
 
 class Responses(Dialect):
@@ -140,11 +142,18 @@ class Responses(Dialect):
         return frames + self._event("output_item.done", output_index=self.index, item=item)
 
     def last(self, text: str) -> bytes:
-        return self._event("completed", response=self.whole(text))
+        response = self.whole(text)
+        return self._event(response["status"], response=response)
 
     def whole(self, text: str) -> Document:
         content: dict[Block, str] = {**(CONTENT if self.calls_tool else {}), "text": text}
-        return self._response("completed", list(itertools.starmap(self._item, content.items())))
+        output = list(itertools.starmap(self._item, content.items()))
+        if self.finish_reason is None:
+            return self._response("completed", output)
+        if self.finish_reason == "error":
+            return self._response("failed", output) | self.error(500)
+        details = {"incomplete_details": {"reason": self.finish_reason}}
+        return self._response("incomplete", output) | details
 
     def error(self, status: int) -> Document:
         name = _error_name(status)

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import json
 
-from .base import ARGUMENTS, CONTENT, DONE, REASONING, TOOL, Dialect, Document, error_message
+from .base import (
+    ARGUMENTS,
+    CONTENT,
+    DONE,
+    REASONING,
+    TOOL,
+    Dialect,
+    Document,
+    error_message,
+    hint_headers,
+)
 
 
 class _InLines(Dialect):
@@ -27,7 +37,8 @@ class Ollama(_InLines):
     def _document(self, text: str, done: bool, thought: str = "", **more: object) -> Document:
         thinking = {"thinking": thought} if thought else {}
         message = {"role": "assistant", **thinking, "content": text, **more}
-        return {"model": self.model, "message": message, "response": text, "done": done}
+        reason = {"done_reason": self.finish_reason} if done and self.finish_reason else {}
+        return {"model": self.model, "message": message, "response": text, "done": done, **reason}
 
     def _calls(self) -> list[Document]:
         return [{"id": f"call_{self.number}", "function": {"name": TOOL, "arguments": ARGUMENTS}}]
@@ -53,8 +64,16 @@ class Ollama(_InLines):
     def error(self, status: int) -> Document:
         return {"error": error_message(status)}
 
+    def refusal(self, message: str, wait: float | None) -> tuple[Document, dict[str, str]]:
+        return {"error": message}, hint_headers(wait)
 
-class CohereV1(_InLines):
+
+class _Cohere(Dialect):
+    def refusal(self, message: str, wait: float | None) -> tuple[Document, dict[str, str]]:
+        return {"message": message}, hint_headers(wait)
+
+
+class CohereV1(_InLines, _Cohere):
     content_type = "application/stream+json"
     blocks = ("text", "tool_call")
 
@@ -76,7 +95,8 @@ class CohereV1(_InLines):
         return self._event("text-generation", text=text)
 
     def last(self, text: str) -> bytes:
-        return self._event("stream-end", finish_reason="COMPLETE", response=self.whole(text))
+        response = self.whole(text)
+        return self._event("stream-end", finish_reason=response["finish_reason"], response=response)
 
     def whole(self, text: str) -> Document:
         calls = {"tool_calls": [{"name": TOOL, "parameters": ARGUMENTS}]} if self.calls_tool else {}
@@ -84,7 +104,7 @@ class CohereV1(_InLines):
             "generation_id": f"g{self.number}",
             "text": text,
             **calls,
-            "finish_reason": "COMPLETE",
+            "finish_reason": self.finish_reason or "COMPLETE",
         }
 
     def error_frame(self, status: int) -> bytes:
@@ -96,7 +116,7 @@ class CohereV1(_InLines):
         return {"generation_id": f"g{self.number}", "text": "", "finish_reason": "ERROR"}
 
 
-class CohereV2(Dialect):
+class CohereV2(_Cohere):
     def _event(self, stage: str, content: Document | None = None) -> bytes:
         is_call = self.block == "tool_call"
         name, field = ("tool-call", "tool_calls") if is_call else ("content", "content")
@@ -113,7 +133,7 @@ class CohereV2(Dialect):
         return {"id": f"call_{self.number}", "type": "function", "function": function}
 
     def _reason(self) -> str:
-        return "TOOL_CALL" if self.calls_tool else "COMPLETE"
+        return self.finish_reason or ("TOOL_CALL" if self.calls_tool else "COMPLETE")
 
     def _end(self, reason: str) -> bytes:
         return self.frame({"type": "message-end", "delta": {"finish_reason": reason}}) + DONE
