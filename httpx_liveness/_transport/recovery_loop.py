@@ -152,6 +152,10 @@ class RecoveryLoop:
         from, what fails before the headers.
         """
         call, replies = self._call, self._history.replies
+        if call.verdict:
+            # The thread that ended the call may not have cut its attempts yet. One that is still
+            # running would give the caller whatever follows the bytes that are dropped below.
+            call.finish(call.verdict)
         reply = replies[call.attempt]
         has_head = reply.response is not None and not self._withholds_head
         if call.verdict and call.verdict.outcome in ("aborted", "deadline_exceeded"):
