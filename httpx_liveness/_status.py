@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Phase = Literal["queued", "connecting", "sending", "awaiting_headers", "receiving"]
+Phase = Literal["waiting", "queued", "connecting", "sending", "awaiting_headers", "receiving"]
 Outcome = Literal[
     "completed",
     "truncated",
@@ -77,6 +77,18 @@ class CallStatus:
     rescued_from: str | None = None
     """If a later attempt succeeded, what went wrong with the first: an outcome, a status such as
     `http_503`, or `slow` if a hedge beat it."""
+    waiting_on: str | None = None
+    """In the phase `waiting`, the failure that the wait is for, such as `http_429`."""
+    wait_left_seconds: float | None = None
+    """In that phase, the time until the back-off or the queue's pause is over, if it is known."""
+    waited_seconds: float = 0.0
+    """All the time that it has spent in that phase."""
+    requests_refused: int = 0
+    """Those of `requests_sent` that the provider turned away without doing any work."""
+    served_model: str | None = None
+    """If the caller got a spare's response, the model that was sent to the spare."""
+    stopped_at_length: bool = False
+    """Whether the answer stopped at a limit on its length."""
 
 
 @dataclass(frozen=True)

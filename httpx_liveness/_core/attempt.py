@@ -27,6 +27,10 @@ class AttemptStopped(Exception):
     """Tells an attempt's reader that the attempt has a verdict."""
 
 
+class MisleadingChunk(Exception):
+    """Tells an attempt's reader that its last chunk must not reach the caller."""
+
+
 class Attempt:
     """An attempt's phase, connection, progress and stall clock.
 
@@ -60,6 +64,7 @@ class Attempt:
         self.reading_thread: int | None = None
         """The thread that last asked for a chunk of the body."""
         self.sending_since = inf
+        self.withholds_misleading = False
         self._moved = self._moved_in_kernel = self.last_chunk = self.headers_at = (now, 0.0)
         self._heard_at = -inf
         self._on_next_chunk: Callable[[], None] | None = None
@@ -104,9 +109,12 @@ class Attempt:
             raise AttemptStopped
         self.bytes_received += len(chunk)
         stamp = self.last_chunk = self.stopwatch.stop(clock.awake())
-        if self.progress.add(stamp, chunk):
-            # Judging counts as waiting, or a flood of pings would hold the clock back.
-            self.stopwatch.add(clock.awake() - stamp[0])
+        progress = self.progress
+        progress.add(stamp, chunk)
+        # Reading the frames counts as waiting, or a flood of pings would hold the clock back.
+        self.stopwatch.add(clock.awake() - stamp[0])
+        if progress.is_misleading and self.withholds_misleading:
+            raise MisleadingChunk
         if notify := self._on_next_chunk:
             self._on_next_chunk = None
             notify()
@@ -148,7 +156,7 @@ class Attempt:
             self._on_next_chunk = self.probes = None  # They hold the monitor and the request.
             self.lease.release(reuse=verdict.is_reusable, reset=verdict.is_forced)
 
-    # Questions. Those about progress are answered as of its last `catch_up`.
+    # Questions.
 
     @property
     def wire(self) -> Wire | None:

@@ -205,9 +205,6 @@ class Call:
 
     def finish(self, verdict: Verdict) -> bool:
         """End the call, whoever asks. True if this verdict is the one that stands."""
-        if not (verdict.is_whole or self._endings):
-            # The breaker and the last event need to know whether there has been output.
-            self.attempt.progress.catch_up(only_if_quick=True)
         with self._lock:
             is_first = not self._endings
             effects = self._advance("finish", verdict)
@@ -236,7 +233,6 @@ class Call:
         self._lock, self._listener, self.on_release = Lock(), None, None
         for attempt in self.attempts:
             attempt.lease.disown()
-            attempt.progress.after_fork()
         self.abort("it belongs to the process that forked this one")
 
     # Questions.
@@ -266,12 +262,9 @@ class Call:
     def since_start(self, stamp: Stamp | None) -> float | None:
         return stamp[0] - self.attempts[0].began if stamp else None
 
-    def status(self, *, fresh: bool = False) -> CallStatus:
-        """As of the last judging of the body. `fresh` judges it first, which may run user code."""
+    def status(self) -> CallStatus:
         attempt, attempts, ending = self.attempt, self.attempts, self.ending
         head, progress = attempt.head, attempt.progress
-        if fresh:
-            progress.catch_up()
         verdict, (now, reading), now_with_sleep = ending or (None, *self._now())
         probes = None if ending else attempt.probes
         next_probe = probes.due_at(attempt) - now if probes else inf
@@ -305,6 +298,7 @@ class Call:
             requests_sent=sum(one.phase != "queued" for one in attempts),
             held_bytes=0 if ending else attempt.held_bytes,
             served_by=attempt.info.origin if self.head else None,
+            stopped_at_length=progress.stopped_at_length,
             rescued_from=None if has_failed else self._rescued_from,
         )
 

@@ -27,10 +27,15 @@ def at_end(attempt: Attempt, limits: Limits) -> Verdict:
 
 def at_error(attempt: Attempt, limits: Limits, *, is_drop: bool) -> Verdict:
     """The stock transport has raised. `is_drop` if that is because the connection has gone."""
-    attempt.progress.catch_up()
     if is_drop and limits.enforce and attempt.progress.complete and may_end_early(attempt, limits):
         return early(attempt)
     return _provider_error(attempt) or verdicts.FAILED
+
+
+def at_misleading_chunk(attempt: Attempt) -> Verdict:
+    """A chunk has come that would make an SDK take half an answer for a whole one."""
+    truncated = verdicts.truncated(attempt.info.host, is_error=True)
+    return _provider_error(attempt) or truncated._replace(is_reusable=False)
 
 
 def at_close(attempt: Attempt, limits: Limits) -> Verdict:
@@ -39,7 +44,6 @@ def at_close(attempt: Attempt, limits: Limits) -> Verdict:
         is_unread = attempt.verdict.outcome == "completed" and attempt.held_bytes
         return verdicts.ANSWERED if is_unread else attempt.verdict
     progress = attempt.progress
-    progress.catch_up()
     # To the caller a last frame was the body's end, so the answer is judged as if it were.
     is_doubtful = progress.at_last_frame and not (progress.complete or attempt.held_bytes)
     if is_doubtful and (verdict := at_end(attempt, limits)).outcome == "truncated":

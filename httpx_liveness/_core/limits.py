@@ -64,7 +64,7 @@ class Limits:
         self.drain: float = get("drain_timeout", 2.0)
         self.drains = self.drain < inf
         self.repeat_limit: float = get("repeat_limit", 256)
-        self.require_complete: bool = get("require_complete", True)
+        self.require_complete: bool = get("require_complete", True) and get("enforce", True)
         self.breaker_threshold: float = get("breaker_threshold", inf)
         self.breaker_cooldown: float = get("breaker_cooldown", 60.0)
         # A server with one worker cannot answer a probe while it works on the call. A provider of

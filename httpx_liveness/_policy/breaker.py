@@ -79,8 +79,6 @@ class Breaker:
         key = (call.info.origin, call.info.model)
         if (circuit := self._circuits.get(key)) is None:
             return None
-        if trial := circuit.trial:
-            trial.attempt.progress.catch_up()
         with self._lock:
             circuit = self._circuits.pop(key, None)
             if circuit is None or (circuit.trial and _has_answered(circuit.trial)):

@@ -69,6 +69,7 @@ class BodyProgress:
         choices: int = 1,
         status: int = 200,
         expects_document: bool = False,
+        expects_finish: bool = False,
     ) -> None:
         """`expects_document` is for a model call with no dialect, whose answer is always JSON."""
         self._expects_answer = dialect is not None or expects_document
@@ -100,7 +101,13 @@ class BodyProgress:
         self._inflate = decoding.inflater(codings) if is_read and codings else None
         self._is_read = is_read and (not codings or self._inflate is not None)
 
-    def add(self, stamp: Stamp, chunk: bytes) -> bool:
+    is_misleading = has_finish_reason = stopped_at_length = False
+
+    def add(self, stamp: Stamp, chunk: bytes) -> None:
+        self._add(stamp, chunk)
+        self.catch_up()
+
+    def _add(self, stamp: Stamp, chunk: bytes) -> bool:
         """The chunk is never empty. False if it only joined the tail, which takes no time."""
         if self._is_plain_frames:  # The hot path: `_add_plain`, without the call.
             self._tail += stamp, chunk

@@ -53,6 +53,10 @@ class ProviderError(NamedTuple):
     is_transient: bool
     is_finish: bool
     """Whether it came as the answer's finish reason, which SDKs pass over in silence."""
+    is_unknown: bool = False
+    is_throttle: bool = False
+    is_out_of_credit: bool = False
+    retry_after: float | None = None
 
 
 FINISH_ERRORS = {

@@ -45,3 +45,7 @@ def _has_tools_that_act(info: RequestInfo, body: RequestBody, content: bytes) ->
         return True
     # A later turn runs its code in the sandbox of the earlier ones.
     return Reach.SANDBOX in reaches and any(map(body.get, _EARLIER_TURN))
+
+
+def why_unrepeatable(info: RequestInfo, body: RequestBody) -> str | None:
+    return None if is_repeatable(info, body) else "it may leave something behind"

@@ -163,7 +163,7 @@ class TransportBase(Generic[RequestT, ResponseT]):
     def status(self) -> CallStatus | None:
         """The newest call, active or ended. None before the first."""
         newest = self._state.newest
-        return None if newest is None else newest.status(fresh=True)
+        return None if newest is None else newest.status()
 
     def abort(self, call_id: str, reason: str | None = None) -> bool:
         """End one call, from any thread. False if it had already ended."""

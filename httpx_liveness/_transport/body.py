@@ -50,7 +50,6 @@ class BodyBase:
         if attempt.verdict or attempt.stopwatch.running or not call.limits.drains:
             return None
         progress = attempt.progress
-        progress.catch_up()
         # The rest of a compressed body could not be told from more content.
         if attempt.held_bytes or not progress.complete or progress.is_compressed:
             return None

@@ -95,7 +95,6 @@ class Drain:
         self._chunks += 1
         if chunk:
             self._progress.add((0.0, 0.0), chunk)
-            self._progress.catch_up()
         return self._progress.first_output is None and clock.awake() < self._deadline
 
     def _end(self, *, is_clean: bool) -> None:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from .._core import endings, policy, verdicts
-from .._core.attempt import Attempt, AttemptStopped
+from .._core.attempt import Attempt, AttemptStopped, MisleadingChunk
 from .._core.call import Call
 from .._core.head import read_head
 from .._core.limits import Limits, is_local
@@ -23,6 +23,7 @@ from .._errors import make_error
 from .._hooks import EventHook
 from .._network.pool import POOL_REQUEST, PoolRequest
 from .._policy import memory, scope
+from .._policy.finishes import Finishes
 from .._progress.body_progress import BodyProgress
 from .._request.body import RequestBody
 from .._request.info import describe_request
@@ -219,8 +220,10 @@ class Exchange:
             repeat_limit=self.call.limits.repeat_limit,
             choices=info.choices,
             expects_document=info.embeds_or_reranks,
+            expects_finish=info.dialect is not None and Finishes.of(info).are_expected,
             status=status,
         )
+        attempt.withholds_misleading = self.call.limits.require_complete
         attempt.headers_arrived(head, progress)
         self._monitor.headers_arrived(attempt)
 
@@ -231,8 +234,10 @@ class Exchange:
     def end(self, reply: Reply, error: Exception | None = None) -> None:
         """Its body has been read to the end and its stream closed, or else it has met `error`."""
         attempt, limits = reply.attempt, self.call.limits
-        if verdict := attempt.verdict:
-            attempt.progress.catch_up()
+        if attempt.verdict:
+            verdict = attempt.verdict
+        elif isinstance(error, MisleadingChunk):
+            verdict = endings.at_misleading_chunk(attempt)
         elif error is None:
             verdict = endings.at_end(attempt, limits)
         else:
@@ -339,6 +344,8 @@ def _on_event(
         is_ok = call.verdict.outcome == "completed" and call.head and call.head.status == 200
         if is_ok and call.info.is_model_call:
             memory.outages.note_success(call.attempt.info.origin)
+        if call.attempt.progress.has_finish_reason:
+            Finishes.of(call.attempt.info).seen += 1
         memory.budget.leave(call.info.origin, call.id)
         state.breaker.record(call, call.verdict, clock.with_sleep())
         supervisor.remove(call)  # Last: while it is listed, a scan can run all this again.

@@ -86,7 +86,6 @@ class HedgeTimer:
         call, reply, is_sent = self._call, None, False
         try:
             plan = self._next_hedge(older) if self._history.requests.ask_for_hedge() else None
-            older.progress.catch_up()  # The loop, or `hedge=`, may have kept us waiting.
             silence = clock.awake() - self._silent_since(older)
             if plan is None or silence < plan.delay or not _may_be_hung(older):
                 return None

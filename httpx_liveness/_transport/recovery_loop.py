@@ -191,10 +191,6 @@ class RecoveryLoop:
         if attempt.verdict:
             return False
         is_racing = len(call.attempts) > 1 and len(call.live_attempts) > 1
-        if is_racing or progress.error or attempt.last_chunk[0] >= self._overdue_from:
-            progress.catch_up()
-        else:
-            progress.catch_up_if_notable(for_text=policy.release == "text")
         if cause := causes.in_response(attempt):
             is_ready = not release.is_worth_holding(policy, call, attempt, cause)
         else:

@@ -44,4 +44,4 @@ def abort_all(reason: str | None = None) -> int:
 def status_of(response: Response) -> CallStatus | None:
     """The status of the call that gave this response. None if that call was not guarded."""
     extensions = response.extensions
-    return extensions.call.status(fresh=True) if isinstance(extensions, Extensions) else None
+    return extensions.call.status() if isinstance(extensions, Extensions) else None

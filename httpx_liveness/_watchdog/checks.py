@@ -31,10 +31,7 @@ def check_connect(call: Call, attempt: Attempt, now: float) -> float:
 
 
 class Checks:
-    """The checks that need the body judged, with what they remember from one look to the next.
-
-    One look at a time uses it, on the supervisor's thread or on a helper.
-    """
+    """One attempt's checks, with what they remember. Only the supervisor's thread uses it."""
 
     def __init__(
         self, call: Call, attempt: Attempt, keepalive_budget: float, wake: Callable[[], None]
@@ -46,11 +43,8 @@ class Checks:
         self._confirmation: StallConfirmation | None = None
         self._had_backlog = False
 
-    def run(self, now: float, *, slept: bool, only_if_quick: bool) -> float | None:
-        """None if judging would not be quick, and this has to be done again where it may wait."""
+    def run(self, now: float, *, slept: bool) -> float:
         attempt = self._attempt
-        if not attempt.progress.catch_up(only_if_quick=only_if_quick):
-            return None
         wire = attempt.wire
         peer_due = self._check_peer(now, wire)
         probe_due = self._check_probes(now, slept)
@@ -61,8 +55,6 @@ class Checks:
             if self._confirmation is None or self._confirmation.wire is not wire:
                 self._confirmation = StallConfirmation(wire, now)
             caught_up_at = self._confirmation.caught_up_at(now, wait.limit, self._wake)
-            if not attempt.progress.catch_up(only_if_quick=only_if_quick):
-                return None
             if verdict := self._verdict(now, lag=now - min(now, caught_up_at)):
                 self._call.enforce(verdict, attempt)
             stall_due = now + min(0.5, max(_SOON, (now - self._confirmation.since) / 4))

@@ -30,8 +30,7 @@ class Total(NamedTuple):
 class Monitor:
     """The supervisor's view of one call.
 
-    Anybody may ask for a look. Everything else is for the supervisor's thread, but for `examine`,
-    which it may hand to one helper at a time.
+    Anybody may ask for a look. Everything else is for the supervisor's thread.
     """
 
     def __init__(
@@ -100,15 +99,6 @@ class Monitor:
             self.wake()
         self._time_asleep = time_asleep
 
-    # A look: `begin_look`, and then `examine`. Each returns when to look again.
-
-    def begin_look(self, now: float, now_with_sleep: float) -> float:
-        """The checks that need no judging, and so never wait for anything."""
-        self._wanted.clear()
-        ceiling_due = now + self.check_ceiling(now_with_sleep)
-        connects = (check_connect(self.call, attempt, now) for attempt in self.call.live_attempts)
-        return min((ceiling_due, *connects))
-
     def check_ceiling(self, now_with_sleep: float) -> float:
         """Returns the time that is left."""
         call, total = self.call, self._total
@@ -126,20 +116,19 @@ class Monitor:
             end = min(end, total.ends_at)
         return end - now_with_sleep
 
-    def examine(self, now: float, *, only_if_quick: bool = False) -> float | None:
-        """None if judging would not be quick, and this has to be done again where it may wait."""
-        call, due = self.call, inf
+    def look(self, now: float, now_with_sleep: float) -> float:
+        """Run every check. Returns when to look again."""
+        self._wanted.clear()
+        call, due = self.call, now + self.check_ceiling(now_with_sleep)
         self._checks = {
             attempt: self._checks.get(attempt)
             or Checks(call, attempt, self._keepalive_budget, self.wake)
             for attempt in call.live_attempts
         }
         for attempt, checks in self._checks.items():
-            self._expect_last_frame(attempt)  # Before judging, so that no chunk falls between.
-            checked = checks.run(now, slept=self._slept, only_if_quick=only_if_quick)
-            if checked is None:
-                return None
-            due = min(due, checked)
+            # This comes before the checks, so that no chunk can arrive unnoticed between the two.
+            self._expect_last_frame(attempt)
+            due = min(due, check_connect(call, attempt, now), checks.run(now, slept=self._slept))
         self._slept = False
         if check_hedge := self.check_hedge:
             due = min(due, check_hedge(now))

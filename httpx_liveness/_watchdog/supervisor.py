@@ -12,7 +12,6 @@ import heapq
 import itertools
 import weakref
 from collections.abc import Callable
-from functools import partial
 from math import inf
 from typing import NamedTuple, TypeVar
 
@@ -20,13 +19,12 @@ from .._core.call import Call
 from .._runtime import clock
 from .._runtime.loops import Loop
 from .._runtime.process import reset_after_fork
-from .._runtime.threads import Mailbox, OnDemandThread, log_error, start_thread
+from .._runtime.threads import Mailbox, OnDemandThread, log_error
 from .._status import CallStatus
 from .monitor import Monitor
 
 _SCAN_INTERVAL = 1.0
 _LINGER = 1.0
-_WHILE_WITH_HELPER = 0.05
 
 _Item = TypeVar("_Item")
 
@@ -35,6 +33,17 @@ class _Owner(weakref.ref[object]):
     """Posts itself to the inbox when the last means of reading or closing a call is collected."""
 
     call: Call
+
+
+class _Timer(NamedTuple):
+    """Sorts by its time, and then by the order in which timers were set."""
+
+    time: float
+    order: int
+    function: Callable[[], object]
+
+    def fire(self) -> None:
+        self.function()
 
 
 class Listing(NamedTuple):
@@ -56,7 +65,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._listings: dict[str, Listing] = {}
-        self._inbox: Mailbox[Monitor | _Owner | Call] = Mailbox()
+        self._inbox: Mailbox[Monitor | _Owner | Call | _Timer] = Mailbox()
         self._order = itertools.count()
         self.thread = OnDemandThread("supervisor", self._turn, lambda: bool(self._listings))
         self.after_fork()
@@ -66,7 +75,7 @@ class Supervisor:
         inherited, self._listings = self._listings, {}
         self._inbox.forget()
         self._soon: list[tuple[float, int, Monitor]] = []
-        self._with_helper: set[Monitor] = set()
+        self._timers: list[_Timer] = []
         self._next_scan = -inf
         self._last_end = -inf
         for listing in inherited.values():
@@ -98,7 +107,7 @@ class Supervisor:
         return [listing.monitor.call for listing in listings if group in listing.groups]
 
     def statuses(self, group: object) -> list[CallStatus]:
-        statuses = (call.status(fresh=True) for call in self.calls(group))
+        statuses = (call.status() for call in self.calls(group))
         return [status for status in statuses if status.active]
 
     def abort_all(self, group: object, reason: str | None) -> int:
@@ -110,6 +119,14 @@ class Supervisor:
         # two sees the other.
         if time < self._next_scan:
             self._inbox.put(monitor)
+
+    def call_at(self, time: float, function: Callable[[], object]) -> None:
+        """Run `function`, which must not wait, on the supervisor's thread.
+
+        A timer does not keep that thread alive. If no call is listed when the timer is due, it may
+        not fire before the next call begins.
+        """
+        self._inbox.put(_Timer(time, next(self._order), function))
 
     def abandon(self, call: Call) -> None:
         """Close a call from a finalizer, which may run while its thread holds any lock."""
@@ -127,7 +144,13 @@ class Supervisor:
             self._scan(now)
         while self._soon and self._soon[0][0] <= now:
             _guarded(self._look, heapq.heappop(self._soon)[2])
-        wake_at = min(self._soon[0][0] if self._soon else inf, self._next_scan)
+        while self._timers and self._timers[0].time <= now:
+            _guarded(_Timer.fire, heapq.heappop(self._timers))
+        wake_at = min(
+            self._soon[0][0] if self._soon else inf,
+            self._timers[0].time if self._timers else inf,
+            self._next_scan,
+        )
         if not self._listings:
             wake_at = min(wake_at, self._last_end + _LINGER)
         self._take(self._inbox.get(wake_at - clock.awake()))
@@ -135,18 +158,20 @@ class Supervisor:
             self._take(self._inbox.get(0))
         return True
 
-    def _take(self, item: Monitor | _Owner | Call | None) -> None:
+    def _take(self, item: Monitor | _Owner | Call | _Timer | None) -> None:
         if isinstance(item, Monitor):
             heapq.heappush(self._soon, (item.due, next(self._order), item))
+        elif isinstance(item, _Timer):
+            heapq.heappush(self._timers, item)
         elif item is not None:
-            _guarded(_close, item.call if isinstance(item, _Owner) else item)
+            _guarded(Call.close, item.call if isinstance(item, _Owner) else item)
 
     def _scan(self, now: float) -> None:
         self._next_scan, self._soon = now + _SCAN_INTERVAL, []
         time_asleep = clock.with_sleep() - clock.awake()
         for monitor, _, owner, loop in self._listings.copy().values():
             if monitor.call.verdict or owner() is None or (loop and loop.is_closed):
-                _guarded(_close, monitor.call)
+                _guarded(Call.close, monitor.call)
                 continue
             monitor.notice_sleep(time_asleep)
             if monitor.due < self._next_scan:
@@ -158,37 +183,9 @@ class Supervisor:
             return
         due = now + _SCAN_INTERVAL  # In case a check raises.
         try:
-            due = min(monitor.begin_look(now, clock.with_sleep()), self._examine(monitor, now))
+            due = monitor.look(now, clock.with_sleep())
         finally:
             monitor.look_by(due)
-
-    def _examine(self, monitor: Monitor, now: float) -> float:
-        """A tail that takes user code or a while to judge goes to a helper."""
-        if monitor in self._with_helper:
-            return now + _WHILE_WITH_HELPER
-        if (due := monitor.examine(now, only_if_quick=True)) is not None:
-            return due
-        self._with_helper.add(monitor)
-        if start_thread("judge", partial(self._examine_on_helper, monitor)):
-            return inf
-        self._with_helper.discard(monitor)
-        return now + _WHILE_WITH_HELPER
-
-    def _examine_on_helper(self, monitor: Monitor) -> None:
-        due = None
-        try:
-            due = monitor.examine(clock.awake())
-        finally:
-            self._with_helper.discard(monitor)
-            monitor.look_by(clock.awake() + _SCAN_INTERVAL if due is None else due)
-
-
-def _close(call: Call) -> None:
-    """For a call that nobody can read any more, or whose end an interrupt has cut short."""
-    if call.verdict or call.attempt.progress.catch_up(only_if_quick=True):
-        call.close()
-    else:
-        start_thread("judge", call.close)
 
 
 def _guarded(step: Callable[[_Item], None], item: _Item) -> None:

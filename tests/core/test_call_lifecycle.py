@@ -70,8 +70,7 @@ class Life(RuleBasedStateMachine):
         return self.attempt
 
     def look(self):
-        due = self.monitor.begin_look(self.now, self.now + self.slept)
-        due = min(due, self.monitor.examine(self.now))
+        due = self.monitor.look(self.now, self.now + self.slept)
         self.monitor.look_by(due)
         assert self.call.verdict or due > self.now
 

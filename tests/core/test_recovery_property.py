@@ -140,10 +140,8 @@ class World:
                 else:
                     self.readers[reply][0] = self.now + pause
             elif look <= self.now:
-                first = self.monitor.begin_look(self.now, self.now)
-                self.monitor.look_by(
-                    max(min(first, self.monitor.examine(self.now)), self.now + 1e-6)
-                )
+                first = self.monitor.look(self.now, self.now)
+                self.monitor.look_by(max(first, self.now + 1e-6))
 
     def wake_owner(self):
         self.is_woken = True

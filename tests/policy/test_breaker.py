@@ -23,7 +23,6 @@ class Bench:
     def end(self, call, outcome, now=0, progress=False):
         if progress:
             self.progress(call)
-        call.attempt.progress.catch_up()
         call.finish(Verdict(outcome))
         self.breaker.record(call, call.verdict, now)
 
