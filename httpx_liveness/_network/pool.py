@@ -88,9 +88,18 @@ class Lease:
         if wake := self._wake:
             wake()
 
-    def take_free_slot(self) -> bool:
-        """For an attempt that is not worth a wait."""
-        return self._pool is not None and self._pool.grant_at_once(self)
+    def take_free_slot(self, give_up: Callable[[], None] | None = None) -> bool:
+        """Take a slot only if that needs no wait, as a hedge does.
+
+        With `give_up`, the slot is only borrowed. When another lease has to wait for one, the pool
+        may call `give_up`: once, outside its lock, and on any thread. That must release this lease.
+        """
+        return self._pool is not None and self._pool.grant_at_once(self, give_up)
+
+    def keep_slot(self) -> None:
+        """Make a borrowed slot this lease's own, once its hedge is the call's only attempt."""
+        if pool := self._pool:
+            pool.let_keep(self)
 
     def attach(self, connection: Connection) -> None:
         previous, self._connection = self._connection, connection
@@ -179,6 +188,7 @@ class Pool(StandIn):
         self._wires = weakref.WeakSet()
         self._lock = Lock()
         self._holders: set[Lease] = set()
+        self._borrowers: dict[Lease, Callable[[], None]] = {}  # Holders, and their `give_up`.
         self._in_use: dict[Lease, Connection] = {}
         self._queue: OrderedDict[Lease, None] = OrderedDict()
         self._unwoken: set[Lease] = set()
@@ -192,18 +202,33 @@ class Pool(StandIn):
 
     # Slots.
 
-    def grant_at_once(self, lease: Lease) -> bool:
+    def grant_at_once(self, lease: Lease, give_up: Callable[[], None] | None = None) -> bool:
         with self._lock:
             if len(self._holders) < self._max and not self._queue:
                 self._holders.add(lease)
+                if give_up:
+                    self._borrowers[lease] = give_up
             return lease in self._holders
+
+    def let_keep(self, lease: Lease) -> None:
+        self._borrowers.pop(lease, None)
 
     def _claim(self, lease: Lease) -> None:
         if not self.grant_at_once(lease):
             with self._lock:
                 self._queue[lease] = None
+            if self._must_wait(lease):
+                self._reclaim_a_slot()
         if lease.is_released:
             self.take_back(lease)
+
+    def _reclaim_a_slot(self) -> None:
+        """Have the newest borrower give up its slot, since it has the least to lose."""
+        try:
+            _, give_up = self._borrowers.popitem()
+        except KeyError:
+            return
+        give_up()
 
     def _must_wait(self, lease: Lease) -> bool:
         if lease not in self._holders:
@@ -231,6 +256,7 @@ class Pool(StandIn):
         with self._lock:
             self._queue.pop(lease, None)
             self._holders.discard(lease)
+            self._borrowers.pop(lease, None)
             connection = self._in_use.pop(lease, None)
             if connection and reuse and connection.core.is_available():
                 connection.wire.report_to(None)
