@@ -1,11 +1,12 @@
-"""What `install` and `guard` ask of the calls that they cover, on whichever transport.
+"""What surrounds a call, on whichever transport: an `install`, a `guard`, or litellm's Router.
 
-Their settings fill in what a transport leaves unset, and their listeners hear its calls. A call
-looks them up as it starts, so it does not matter which came first, the transport or they.
+The settings of the first two fill in what a transport leaves unset, and their listeners hear its
+calls. A call looks them up as it starts, so they also reach a transport that was made earlier.
 """
 
 from __future__ import annotations
 
+import sys
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from .._settings import Layer
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
+    from types import FrameType
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,3 +55,39 @@ def in_force() -> tuple[Arguments, ...]:
     if client is None:
         return () if program is None else (program,)
     return (client,) if program is None else (program, client)
+
+
+_ROUTER = "litellm.router_rust.core"
+
+
+def has_somewhere_better() -> bool:
+    """Whether a litellm Router is making this call, and would go elsewhere if it were refused.
+
+    For the caller's thread or task. The Router tells a transport nothing, so its attempt is looked
+    for on the stack.
+    """
+    frame: FrameType | None = sys._getframe(1) if _ROUTER in sys.modules else None
+    while frame is not None:
+        is_attempt = frame.f_code.co_name in ("attempt", "attempt_sync")
+        if is_attempt and frame.f_globals.get("__name__") == _ROUTER:
+            try:
+                return _can_reroute(frame.f_locals["self"], frame.f_locals["step"]["model"])
+            except Exception:  # These are litellm's private parts. Most Routers have a fallback.
+                return True
+        frame = frame.f_back
+    return False
+
+
+def _can_reroute(driver: Any, group: str) -> bool:
+    """`group` is the model that is being tried: the one that was asked for, or a fallback of it."""
+    router, request = driver._core, driver._request
+    if len(router.registry().deployments(group) or ()) > 1:
+        return True
+    rules = sys.modules["litellm.router_utils.fallback_event_handlers"]
+    if rules.fallbacks_disabled_for_request(request):
+        return False
+    fallbacks = request.get("fallbacks", router.settings().fallbacks) or []
+    if not rules.check_non_standard_fallback_format(fallbacks):  # They are listed by model.
+        fallbacks = rules.get_fallback_model_group(fallbacks, request["model"])[0] or []
+    names = [one.get("model") if isinstance(one, dict) else one for one in fallbacks]
+    return bool(names) and names[-1] != group

@@ -9,7 +9,8 @@ from support.docs import examples
 import httpx_liveness
 import httpx_liveness.httpx2
 
-os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Otherwise importing it fetches a file.
+# Otherwise litellm fetches these files.
+os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
 
 
 @pytest.fixture(autouse=True)
