@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
+from urllib.parse import urlsplit
 
 Layer = dict[str, Any]
 
@@ -44,9 +46,14 @@ class Settings(TypedDict, total=False):
     heartbeat_interval: float | None
     enforce: bool | None
     label: str | None
+    spare: Mapping[str, str | None] | None
+    """Only for an entry of `hosts`: a `base_url`, and perhaps an `api_key_env` and a `model`."""
 
+
+SPARE_ENDPOINTS = ("/chat/completions", "/messages", "/responses")
 
 _NAMES = tuple(Settings.__annotations__)
+_SPARE_KEYS = ("base_url", "api_key_env", "model")
 _SWITCHES = ("require_complete", "enforce")
 _OFF = ("off", "none")
 _SWITCH_WORDS = {
@@ -55,7 +62,7 @@ _SWITCH_WORDS = {
 }
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PREFIX = "HTTPX_LIVENESS_"
-_VARIABLES = {_PREFIX + name.upper(): name for name in (*_NAMES, "ledger")}
+_VARIABLES = {_PREFIX + name.upper(): name for name in (*_NAMES, "ledger") if name != "spare"}
 _COUNTS = ("repeat_limit", "reconnects", "breaker_threshold", "probe_failures")
 _RELEASE_POINTS = ("output", "text", "end", "off")
 _SECONDS = "a time such as 30, 30s, 2m or 1.5h, or off"
@@ -109,6 +116,56 @@ def checked(name: str, value: object, where: str) -> float | str:
     return number
 
 
+class Spare:
+    """The checked `spare` setting: another provider for the calls to one host. Never changed."""
+
+    def __init__(self, given: object, where: str) -> None:
+        """No error quotes a value that may be a key, since people paste keys in the wrong place."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"{where} must be a table with a base_url, not {type(given).__name__}")
+        for name, value in given.items():
+            if name not in _SPARE_KEYS:
+                known = ", ".join(_SPARE_KEYS)
+                raise TypeError(f"unknown key {name} of {where}; its keys are {known}")
+            if value is not None and not (isinstance(value, str) and value.strip()):
+                raise TypeError(f"{name} of {where} must be a string that is not empty")
+        values = {name: value.strip() for name, value in given.items() if value is not None}
+        self.base_url = _base_url(values.get("base_url", ""), f"base_url of {where}")
+        self.model: str | None = values.get("model")
+        variable = values.get("api_key_env")
+        self.api_key = _key_in(variable, f"api_key_env of {where}") if variable else None
+
+    def __repr__(self) -> str:
+        """Without the key, and without the URL's query, which may hold another."""
+        return f"<Spare at {self.base_url.partition('?')[0]}, model={self.model!r}>"
+
+
+def _base_url(text: str, where: str) -> str:
+    try:
+        url = urlsplit(text)
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or not text.isprintable() or " " in text or "#" in text:
+        raise ValueError(f"{where} must be a URL such as https://spare.example.com/v1")
+    if "@" in url.netloc:
+        raise ValueError(f"{where} must have no user or password; name a key in api_key_env")
+    for endpoint in filter(url.path.rstrip("/").lower().endswith, SPARE_ENDPOINTS):
+        raise ValueError(f"{where} must not end in {endpoint}, which is appended to it")
+    return text
+
+
+def _key_in(variable: str, where: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    is_surely_a_name = re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable)
+    shown = f"the variable {variable}" if is_surely_a_name else "an environment variable"
+    if not key:
+        raise ValueError(f"{where} names {shown}, which is not set")
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError(f"{where} names {shown}, whose value cannot be sent in a header")
+    return key
+
+
 def _check_together(layer: Layer, where: str) -> None:
     if layer.get("max_attempts", math.inf) <= layer.get("reconnects", 0):
         raise ValueError(
@@ -118,17 +175,26 @@ def _check_together(layer: Layer, where: str) -> None:
         )
 
 
-def check(settings: object, where: str = "") -> Layer:
+def check(settings: object, where: str = "", *, is_for_a_host: bool = False) -> Layer:
     """A layer from `settings`. An error names the setting, and `where` it was given."""
     if not isinstance(settings, Mapping):
         raise TypeError(f"{where} must be a mapping of settings, not {type(settings).__name__}")
-    layer = {}
+    layer: Layer = {}
     for name, value in settings.items():
         place = f"{name} in {where}" if where else name
         if name not in _NAMES:
             raise TypeError(f"unknown setting {place}; the settings are {', '.join(_NAMES)}")
-        if value is not None:
+        if value is None:
+            continue
+        if name != "spare":
             layer[name] = checked(name, value, place)
+        elif is_for_a_host:
+            layer[name] = Spare(value, place)
+        else:
+            raise TypeError(
+                f"{place} belongs in an entry of hosts: anywhere else, the spare would get "
+                "the prompts for every provider"
+            )
     _check_together(layer, where)
     return layer
 

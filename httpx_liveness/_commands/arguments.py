@@ -164,7 +164,7 @@ def _status(parser: ArgumentParser) -> None:
 
 
 def _report(parser: ArgumentParser) -> None:
-    parser.epilog = "Exit codes: 0 shown; 1 no ledger, or no ended call in it; 2 cannot be read."
+    parser.epilog = "Exit codes: 0 shown; 1 no ledger, or no call in it; 2 cannot be read."
     _ledger_and_label(parser)
     parser.add_argument(
         "--since",

@@ -51,7 +51,8 @@ def _arguments(document: dict[str, Any]) -> dict[str, Any]:
     for key in ("models", "hosts"):
         tables = _typed(document.get(key, {}), dict, key, f'tables such as [{key}."name"]')
         arguments[key] = {
-            pattern: _settings(table, f'[{key}."{pattern}"]') for pattern, table in tables.items()
+            pattern: _settings(table, f'[{key}."{pattern}"]', is_for_a_host=key == "hosts")
+            for pattern, table in tables.items()
         }
     for pattern in arguments["hosts"]:
         if split_host(pattern)[0] != pattern or "," in pattern:
@@ -61,18 +62,18 @@ def _arguments(document: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def _settings(table: object, where: str) -> dict[str, Any]:
+def _settings(table: object, where: str, *, is_for_a_host: bool = False) -> dict[str, Any]:
     """As a caller of `install` would give them."""
     place = f" in {where}" if where else ""
     settings = _typed(table, dict, where, "a table of settings")
     _refuse_unknown(settings, _SETTINGS, place)
     for name, value in settings.items():
-        if isinstance(value, str):
+        if isinstance(value, str) and name != "spare":
             try:
                 settings[name] = parse(name, value)
             except ValueError as error:
                 raise ValueError(f"{name}{place}: {error}") from None
-    check(settings, where)
+    check(settings, where, is_for_a_host=is_for_a_host)
     return dict(settings)
 
 

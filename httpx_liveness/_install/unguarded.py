@@ -45,6 +45,10 @@ def warn_of_moved_switch(library: str, switch: str) -> None:
     )
 
 
+def warn_of_lost_spare(host: str, variable: str) -> None:
+    _warn_once(variable, f"this process has no spare for {host}, since {variable} is not set in it")
+
+
 def note_arrival() -> None:
     """A request has reached a stock transport."""
     if (arrivals := _arrivals.get()) is not None:

@@ -21,7 +21,10 @@ def _patterns(table: object, where: str) -> Patterns:
         return []
     if not isinstance(table, Mapping) or not all(isinstance(key, str) for key in table):
         raise TypeError(f"{where} must map patterns to settings")
-    return [(key, check(value, f"{where}[{key!r}]")) for key, value in table.items()]
+    return [
+        (key, check(value, f"{where}[{key!r}]", is_for_a_host=where == "hosts"))
+        for key, value in table.items()
+    ]
 
 
 def _host_pattern(pattern: str) -> str:

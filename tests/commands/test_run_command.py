@@ -197,3 +197,31 @@ import litellm
 print(litellm.disable_aiohttp_transport)
 """
     assert start(*RUN, "-c", program).stdout.split() == ["True", "True"]
+
+
+SPARE = (
+    '[hosts."127.0.0.1"]\nspare = { base_url = "http://localhost/v1", api_key_env = "SPARE_KEY" }'
+)
+
+
+def test_a_spare_without_its_key_is_refused_at_the_start(start, tmp_path):
+    (tmp_path / "limits.toml").write_text(SPARE)
+    result = start(*RUN, "--config=limits.toml", "-c", "print('started')", check=False)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "SPARE_KEY, which is not set" in result.stderr
+
+
+def test_a_child_that_is_denied_the_spares_key_is_still_guarded(
+    start, provide, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SPARE_KEY", "sk-secret")
+    (tmp_path / "limits.toml").write_text(f"stall_timeout = 0.2\n{SPARE}")
+    program = f"""
+import os, subprocess, sys
+del os.environ["SPARE_KEY"]
+assert "sk-secret" not in repr(os.environ)
+subprocess.run([sys.executable, "-c", {CALL!r}, sys.argv[1]])
+"""
+    result = start(*RUN, "--config=limits.toml", "-c", program, provide("silence").url + CHAT)
+    assert result.stdout == "StreamStalled\n"
+    assert "no spare for 127.0.0.1, since SPARE_KEY is not set" in result.stderr

@@ -154,6 +154,10 @@ def test_a_file_as_editors_save_it(content, read):
         ("[models.gpt-4.1]", 'key 1 in [models."gpt-4"]; a name with a dot needs quotes'),
         ("[hosts.a]\nledger = 'b'", "it belongs above the first table"),
         ("[hosts.a]\nmax_attempts = 0", 'max_attempts in [hosts."a"] must be 1 or more'),
+        ("spare = { base_url = 'http://a' }", "spare belongs in an entry of hosts"),
+        ("[models.a]\nspare.base_url = 'http://a'", "belongs in an entry of hosts"),
+        ("[hosts.a]\nspare = 'http://a'", 'spare in [hosts."a"] must be a table with a base_url'),
+        ("[hosts.a.spare]\nurl = 'http://a'", 'unknown key url of spare in [hosts."a"]'),
         ('[hosts."https://a:1"]', "with no scheme, port or path"),
     ],
 )
@@ -181,7 +185,7 @@ def test_the_help_gives_each_settings_meaning_and_default(capsys):
     with pytest.raises(SystemExit):
         main(["run", "--help"])
     text = " ".join(capsys.readouterr().out.split())
-    for name in httpx_liveness.Settings.__annotations__:
+    for name in httpx_liveness.Settings.__annotations__.keys() - {"spare"}:  # Only a file has it.
         assert re.search(rf"--{name.replace('_', '-')} \S+ [^(]{{20,}}\(default: ", text), name
 
 

@@ -46,8 +46,16 @@ def _install(module: object) -> None:
     import json
 
     from httpx_liveness._install.installation import install
+    from httpx_liveness._install.unguarded import warn_of_lost_spare
 
-    install(**json.loads(_ARGUMENTS or "{}"))
+    arguments = json.loads(_ARGUMENTS or "{}")
+    # Agents keep keys from the commands that they start. Such a child is still guarded.
+    for host, settings in arguments.get("hosts", {}).items():
+        variable = settings.get("spare", {}).get("api_key_env", "").strip()
+        if variable and not os.environ.get(variable, "").strip():
+            del settings["spare"]
+            warn_of_lost_spare(host, variable)
+    install(**arguments)
 
 
 def _watch() -> None:
