@@ -1,0 +1,225 @@
+"""A call's place in a queue, and its turns to send an attempt.
+
+Any thread may call any method, and may do so twice. None of them waits, and callbacks run outside
+the queue's locks: on the thread that asks if the call need not wait, or else on the supervisor's.
+"""
+
+from __future__ import annotations
+
+import random
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+from .._runtime import clock
+from .._runtime.memory import recall
+from .credential import fingerprint
+from .keeper import Callback, Queue, ResendGate, Waiter
+from .line import Pass, Ticket
+
+# Programs seed the shared generator, and a fork copies any other. Both would make waits alike.
+_jitter = random.SystemRandom().random
+
+
+class _Callbacks(NamedTuple):
+    on_turn: Callable[[Turn], object]
+    on_pause: Callback | None
+    on_interrupt: Callback
+
+
+class Place:
+    """One call's place at one origin. Make it on the caller's thread, and always `leave` it.
+
+    Args:
+        headers: The request's, by lower-case name. With `query`, they say whose limit applies.
+        patience: `outage_seconds`. None adapts. With 0 only the resends after timeouts wait.
+        on_turn: Called once for each `ask`, when an attempt may be sent.
+        on_pause: Called at most once for each `ask`, if the queue is paused while the call waits.
+        on_interrupt: Called in place of `on_turn`, when a Ctrl-C has ended the wait.
+        earlier: The place of the call that an SDK retries with this one.
+    """
+
+    def __init__(
+        self,
+        origin: str,
+        model: str | None,
+        headers: Mapping[bytes, bytes],
+        patience: float | None,
+        *,
+        on_turn: Callable[[Turn], object],
+        on_pause: Callback | None = None,
+        on_interrupt: Callback,
+        earlier: Place | None = None,
+        query: bytes = b"",
+    ) -> None:
+        self._target = origin, model
+        key = origin, model, fingerprint(headers, query), patience
+        self._queue = recall(Queue, key, origin, model, patience)
+        self._ticket: Ticket = Ticket(earlier._ticket if earlier else None)
+        self._callbacks: _Callbacks | None = _Callbacks(on_turn, on_pause, on_interrupt)
+        self._is_asking = False
+        self._gate: ResendGate | None = None
+        self._cause: str | None = None
+        now = clock.awake()
+        is_main = threading.get_ident() == threading.main_thread().ident
+        self._interruptible_since = inf if is_main else now
+        self._queue.forget_if_idle(now)
+
+    @property
+    def cause(self) -> str | None:
+        """Of this call's latest refusal, or else its queue's. None in a healthy burst."""
+        return self._cause or self._queue.bulletin.cause
+
+    def seconds_left(self) -> float | None:
+        """Until the call gives up, if none is answered meanwhile. None if there is no `cause`."""
+        with self._queue.lock:
+            return (
+                self._queue.line.seconds_left(self._ticket, clock.awake()) if self.cause else None
+            )
+
+    def ask(self, *, after_timeout: float | None = None) -> None:
+        """Ask for a turn, which may come before this returns. A second ask meanwhile is ignored.
+
+        `after_timeout` is the client's timeout, if the last attempt met it before its headers.
+        """
+        if self._is_asking or not self._callbacks:
+            return
+        self._is_asking = True
+        if after_timeout is None:
+            self._join_queue(None)
+            return
+        gate, now = recall(ResendGate, self._target), clock.awake()
+        self._gate = gate
+        with gate.lock:
+            gate.waiters[self._ticket] = self._waiter(partial(self._join_queue, gate))
+            gate.resends.ask(self._ticket, after_timeout, now)
+        gate.settle(now)
+        self._undo_if_unwanted()
+
+    def withdraw(self) -> None:
+        """Take back an `ask`. A turn that is already on its way may still come: `end` that one."""
+        was_asking, self._is_asking = self._is_asking, False
+        self._stop_waiting()
+        if was_asking:
+            self._leave_gate()
+
+    def leave(self) -> None:
+        """The call is over. This ends its wait and all its turns, and drops its callbacks."""
+        self._callbacks, self._is_asking = None, False
+        self._leave_gate()
+        self._stop_waiting(for_good=True)
+
+    def _join_queue(self, gate: ResendGate | None) -> None:
+        queue, ticket, now = self._queue, self._ticket, clock.awake()
+        with queue.lock:
+            if not (pass_ := queue.line.ask(ticket, now)):
+                queue.waiters[ticket] = self._waiter(partial(self._take_turn, gate))
+                if (callbacks := self._callbacks) and callbacks.on_pause:
+                    queue.pause_callbacks[ticket] = callbacks.on_pause
+        if pass_:
+            self._take_turn(gate, pass_)
+        else:
+            queue.settle(now)
+            self._undo_if_unwanted()
+
+    def _waiter(self, on_admission: Callable[..., object]) -> Waiter:
+        return Waiter(on_admission, self._interrupt, self._interruptible_since)
+
+    def _undo_if_unwanted(self) -> None:
+        """Another thread, or a signal handler, may have left just before the wait was listed."""
+        if not self._callbacks:
+            self.leave()
+
+    def _take_turn(self, gate: ResendGate | None, pass_: Pass) -> None:
+        turn, callbacks = Turn(self, pass_, gate), self._callbacks
+        is_wanted, self._is_asking = self._is_asking, False
+        if callbacks and is_wanted:
+            callbacks.on_turn(turn)
+        else:
+            turn.end()
+            self._undo_if_unwanted()
+
+    def _interrupt(self) -> None:
+        callbacks, was_asking = self._callbacks, self._is_asking
+        self.withdraw()
+        if callbacks and was_asking:
+            callbacks.on_interrupt()
+
+    def _stop_waiting(self, *, for_good: bool = False) -> None:
+        queue, ticket, now = self._queue, self._ticket, clock.awake()
+        with queue.lock:
+            if for_good:
+                queue.line.leave(ticket, now)
+            else:
+                queue.line.withdraw(ticket)
+            queue.waiters.pop(ticket, None)
+            queue.pause_callbacks.pop(ticket, None)
+        queue.settle(now)
+
+    def _leave_gate(self) -> None:
+        if gate := self._gate:
+            with gate.lock:
+                gate.resends.leave(self._ticket)
+                gate.waiters.pop(self._ticket, None)
+            gate.settle(clock.awake())
+
+
+class Turn:
+    """Lets one attempt be sent. Tell it what becomes of that attempt."""
+
+    def __init__(self, place: Place, pass_: Pass, gate: ResendGate | None) -> None:
+        self._place, self._queue, self._pass = place, place._queue, pass_
+        self._gate = gate  # Set for a resend after a timeout, until it has its headers or ends.
+        self._may_resend: bool | None = None
+
+    def written(self) -> None:
+        """The whole request has left."""
+        queue, now = self._queue, clock.awake()
+        with queue.lock:
+            queue.line.note_written(self._pass, now)
+        queue.settle(now)
+
+    def has_head(self) -> None:
+        if gate := self._gate:
+            with gate.lock:
+                gate.resends.note_head(self._pass.ticket)
+            self._leave_gate()
+
+    def answered(self) -> None:
+        """The attempt has had good output."""
+        queue, now = self._queue, clock.awake()
+        with queue.lock:
+            if queue.line.note_answer(self._pass, now):
+                queue.bulletin.note_answer()
+        queue.settle(now)
+
+    def refused(self, cause: str, hint: float | None) -> bool:
+        """End the turn with a refusal. The next `ask` waits out the `hint`, or else a back-off.
+
+        False means that the call must not be sent here again: it or the queue has given up, or the
+        hint is too long. With a patience of 0 this is always True, and the caller backs off.
+        """
+        queue, now, jitter = self._queue, clock.awake(), _jitter()
+        with queue.lock:
+            if self._may_resend is None:
+                self._may_resend = queue.line.note_refusal(self._pass, hint, now, jitter)
+                if queue.line.patience:
+                    self._place._cause = cause
+                    queue.bulletin.note_refusal(cause, now)
+        self.end()
+        return self._may_resend
+
+    def end(self) -> None:
+        """The attempt is over for any other reason, or was never sent."""
+        self._leave_gate()
+        queue, now = self._queue, clock.awake()
+        with queue.lock:
+            queue.line.end(self._pass, now)
+        queue.settle(now)
+
+    def _leave_gate(self) -> None:
+        if self._gate:
+            self._place._leave_gate()
+            self._gate = None

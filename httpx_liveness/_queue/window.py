@@ -1,0 +1,81 @@
+"""How fast attempts may begin, as learnt from the provider's refusals. Pure.
+
+The window limits the attempts that are not yet *accepted*: they have had no output, and may still
+be refused. It does not limit calls in flight, which would slow a healthy batch of long answers and
+take random failures for a limit.
+"""
+
+from __future__ import annotations
+
+from math import inf
+
+_FIRST_SIZE = 64.0
+_GAIN = 0.25
+_LOSS_WITH_HINT = 1.0
+_LOSS_WITHOUT_HINT = 0.25  # It may be a random failure, which is no reason to slow down.
+_SOONEST_ACCEPTANCE = 0.5
+LATEST_ACCEPTANCE = 10.0
+_SHORTEST_BACK_OFF = 0.5
+LONGEST_BACK_OFF = 15.0
+_HINTS_TRUSTED = 5
+
+
+def delay(hint: float | None, earlier_waits: int, jitter: float) -> float:
+    """How long to wait after a refusal. `jitter` is a random number from 0 to 1."""
+    if hint is None:
+        return _back_off(earlier_waits, jitter)
+    # Calls that were all told the same time must not all come back at that instant. And a
+    # provider that keeps refusing with a tiny hint must not be asked hundreds of times a second.
+    shortest = _back_off(min(earlier_waits - _HINTS_TRUSTED, 0), jitter)
+    return max(hint + jitter * min(hint / 4, 1.0), shortest)
+
+
+def _back_off(doublings: int, jitter: float) -> float:
+    shortest = min(_SHORTEST_BACK_OFF * 2.0 ** min(doublings, 8), LONGEST_BACK_OFF / 2)
+    return shortest * (1 + jitter)
+
+
+class Window:
+    """Each acceptance widens it, and each refusal narrows it. Below a size of 1 it pauses."""
+
+    def __init__(self) -> None:
+        self.size = _FIRST_SIZE
+        self.accept_after = _SOONEST_ACCEPTANCE
+        """An attempt that is not refused this long after it was written counts as accepted."""
+        self._hinted_pause_ends = -inf
+        self._guessed_pause_ends = -inf
+        self._pauses = 0  # Since the last acceptance.
+
+    @property
+    def paused_until(self) -> float:
+        return max(self._hinted_pause_ends, self._guessed_pause_ends)
+
+    def has_room(self, unaccepted: int) -> bool:
+        """Whether one more attempt fits, once any pause is over. A first one always does."""
+        return unaccepted + 1 <= self.size or not unaccepted
+
+    def widen(self, unaccepted: int) -> None:
+        """An attempt was accepted. The cap keeps a quiet hour from earning an unlimited burst."""
+        self.size = min(max(self.size, 1.0) + _GAIN, _FIRST_SIZE + unaccepted)
+        self._pauses = 0
+
+    def narrow(self, *, has_hint: bool, was_accepted: bool, took: float) -> None:
+        """An attempt was refused, `took` seconds after it was written."""
+        loss = _LOSS_WITH_HINT if has_hint else _LOSS_WITHOUT_HINT
+        self.size = max(0.0, self.size - loss - (_GAIN if was_accepted else 0.0))
+        self.accept_after = min(max(_SOONEST_ACCEPTANCE, 2 * took), LATEST_ACCEPTANCE)
+
+    def pause(self, hint: float | None, now: float, jitter: float) -> None:
+        # Attempts that were sent together are refused together, and make one pause between them.
+        is_new = now >= self.paused_until
+        ends = now + delay(hint, self._pauses, jitter)
+        if hint is not None:
+            self._hinted_pause_ends = max(self._hinted_pause_ends, ends)
+        elif is_new:
+            self._guessed_pause_ends = ends
+        if is_new:
+            self._pauses += 1
+
+    def end_guessed_pause(self) -> None:
+        """End a pause whose length the provider did not ask for."""
+        self._guessed_pause_ends = -inf
