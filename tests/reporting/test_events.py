@@ -47,6 +47,31 @@ def test_heartbeats_tell_waiting_from_progressing(serve, connect, caplog):
     assert "receiving, idle" in lines[-1] and "next probe in 50 s" in lines[-1]
 
 
+def test_a_stream_that_hung_before_a_heartbeat_is_not_progressing(provide, make_client):
+    events = []
+    client = make_client(on_event=events.append, heartbeat_interval=1)
+    client.start(provide("silence_midway").url)
+    eventually(lambda: len(events) == 3)
+    assert (events[2].type, events[2].call.bytes_received > 0) == ("call_waiting", True)
+
+
+def test_a_stream_that_hangs_after_a_heartbeat_says_so_before_the_next(serve, make_client):
+    events = []
+
+    def handle(peer):
+        peer.start("text/event-stream")
+        while not any(event.type == "call_progressing" for event in events):
+            peer.send(token(str(time.monotonic()))), peer.pause(0.02)
+        peer.pause()
+
+    client = make_client(on_event=events.append, heartbeat_interval=1.2)
+    client.start(serve(handle).url)
+    eventually(lambda: len(events) == 4)
+    progressing, waiting = events[2:]
+    assert (progressing.type, waiting.type) == ("call_progressing", "call_waiting")
+    assert waiting.time - progressing.time < 1.15
+
+
 def test_a_hook_that_raises_fails_no_call_and_is_reported_once(provide, connect, caplog):
     seen = []
 
