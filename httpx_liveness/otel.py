@@ -27,6 +27,8 @@ class _Recorded:
 
     attributes: _Attributes
     waiting: bool = False
+    queued: bool = False
+    refused: int = 0
     first_progress: bool = False
     first_output: bool = False
     hedged: bool = False
@@ -49,6 +51,18 @@ class MetricsHook:
         )
         self._waiting = meter.create_up_down_counter(
             "httpx_liveness.calls.waiting", "{call}", "Calls whose last heartbeat saw no progress."
+        )
+        self._queued = meter.create_up_down_counter(
+            "httpx_liveness.calls.queued", "{call}", "Calls that wait for their turn to be sent."
+        )
+        self._time_queued = meter.create_histogram(
+            "httpx_liveness.time_queued",
+            "s",
+            "All the time that a call waited for its turn, if it did.",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self._refused = meter.create_counter(
+            "httpx_liveness.requests.refused", "{request}", "Requests that were turned away."
         )
         self._first_progress = meter.create_histogram(
             "httpx_liveness.time_to_first_progress",
@@ -96,13 +110,21 @@ class MetricsHook:
         if call.hedge_won and not recorded.hedge_won:
             recorded.hedge_won = True
             self._hedges_won.add(1, attributes)
-        if event.type == "call_waiting" and not recorded.waiting:
-            recorded.waiting = True
-            self._waiting.add(1, attributes)
-        elif event.type in ("call_progressing", "call_finished") and recorded.waiting:
-            recorded.waiting = False
-            self._waiting.add(-1, attributes)
+        if call.requests_refused > recorded.refused:
+            self._refused.add(call.requests_refused - recorded.refused, attributes)
+            recorded.refused = call.requests_refused
+        is_queued = call.active and call.phase == "waiting"
+        if is_queued != recorded.queued:
+            recorded.queued = is_queued
+            self._queued.add(1 if is_queued else -1, attributes)
+        if event.type in ("call_waiting", "call_progressing", "call_finished"):
+            is_waiting = event.type == "call_waiting" and not is_queued
+            if is_waiting != recorded.waiting:
+                recorded.waiting = is_waiting
+                self._waiting.add(1 if is_waiting else -1, attributes)
         if event.type == "call_finished":
+            if call.waited_seconds:
+                self._time_queued.record(call.waited_seconds, attributes)
             del self._in_flight[call.call_id]
             self._active.add(-1, attributes)
             self._calls.add(1, {**attributes, **_result(call)})

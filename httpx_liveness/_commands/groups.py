@@ -18,11 +18,10 @@ from .._reporting.tally import (
 from .._settings import Settings
 from .._status import CallStatus
 from .histogram import Histogram
-from .ledger_reader import Entry
+from .ledger_reader import IN_FLIGHT, MOST_IN_FLIGHT, Entry
 
 MOST_GROUPS = 2000
 _LONGEST_NAME = 300  # No host name is longer, and the transport cuts a model's name before that.
-_MOST_OVERDUE = 50_000
 
 
 class Name(NamedTuple):
@@ -58,7 +57,6 @@ class Group:
         self.hedges_sent = 0
         self.hedges_won = 0
         self.from_0_1_0 = 0
-        self.unlinked_retries = 0
         self.has_get = False
         self.exceeded: Counter[str] = Counter()
         """By setting: the calls that it would have ended, had it been enforced."""
@@ -84,13 +82,13 @@ class Group:
         self.hedges_sent += call.hedged
         self.hedges_won += call.hedge_won
         self.from_0_1_0 += entry.is_from_0_1_0
-        self.unlinked_retries += entry.first_call_id is None and call.attempt > 1
         self.has_get |= call.method == "GET"
         if not _succeeded(call):
             return
         if exceeded:
             self.exceeded_but_succeeded.update(exceeded)
-        if not rescued_from(call):  # The times of a rescued call include the wait for its rescue.
+        # The times of other calls include the wait for a rescue, or for their turn in a queue.
+        if not (rescued_from(call) or call.waited_seconds):
             self.first_progress.add(entry.first_progress_seconds)
             self.first_output.add(call.first_output_seconds)
             self.longest_idle.add(call.longest_idle_seconds)
@@ -98,9 +96,6 @@ class Group:
 
 class Groups:
     """The figures of a ledger's calls, by group."""
-
-    EVENTS = ("call_finished", "limit_exceeded")
-    """What `add` takes, in the order in which they were written."""
 
     def __init__(self) -> None:
         self.by_name: dict[Name, Group] = {}
@@ -113,18 +108,22 @@ class Groups:
         """By the hash of its id: the limits that a call has exceeded, until it ends."""
 
     def add(self, entry: Entry | None) -> None:
+        """It takes what `read_forwards` yields, in that order."""
         if entry is None:
             self.skipped_lines += 1
             return
         call = entry.call
         group, key = self._group(origin_of(call), call.model), hash(call.call_id)
         exceeded = self._overdue.pop(key, frozenset())
+        if entry.event == IN_FLIGHT:
+            self._chains.add(call, entry.first_call_id, group.tally)
+            return
         if entry.event == "call_finished":
             self._chains.add(call, entry.first_call_id, group.tally)
             group.add_ended(entry, exceeded)
             if spare := spare_of(call):
                 group.add_replaced(call)
-                group = self._group(spare, call.model)
+                group = self._group(*spare)
                 group.served_as_spare += 1
             group.add_response(call)
             return
@@ -132,7 +131,7 @@ class Groups:
         if setting not in exceeded:
             group.exceeded[setting] += 1
         self._overdue[key] = exceeded | {setting}
-        if len(self._overdue) > _MOST_OVERDUE:
+        if len(self._overdue) > MOST_IN_FLIGHT:
             self._overdue.popitem(last=False)
 
     def _group(self, origin: str, model: str | None) -> Group:

@@ -6,9 +6,6 @@ import json
 import re
 from fnmatch import fnmatchcase
 
-# Some writer of JSON may escape any other character, so only these can be searched for as bytes.
-_ESCAPABLE = r"[^a-zA-Z0-9_ .:,;@#!()*?\[\]-]"
-_WILDCARD = r"\[.*\]|[*?\[]"
 _LABEL_FIELD = re.compile(rb'"label"\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*")')
 
 
@@ -22,12 +19,6 @@ class Labels:
     def __init__(self, text: str, *, is_pattern: bool = False) -> None:
         self._text = text
         self._is_pattern = is_pattern
-        unknown = f"{_WILDCARD}|{_ESCAPABLE}" if is_pattern else _ESCAPABLE
-        runs = re.split(unknown, text, flags=re.DOTALL)
-        runs[0] = '"' + runs[0]
-        runs[-1] += '"'
-        self._needle = max(runs, key=len).encode()
-        """Bytes that every line with such a label holds."""
 
     def __contains__(self, label: object) -> bool:
         if self._is_pattern:
@@ -35,9 +26,6 @@ class Labels:
         return label == self._text
 
     def occur_in(self, lines: bytes) -> bool:
-        # On a ledger, CPython's search from the right takes two thirds of the time of `in`.
-        if lines.rfind(self._needle) < 0:
-            return False
         return any(_decoded(label) in self for label in set(_LABEL_FIELD.findall(lines)))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import BinaryIO
 
 from .._reporting.tally import has_failed
@@ -18,6 +19,7 @@ _DEFAULT_HEARTBEAT = 120.0
 
 # Each rules lines out for a fraction of the cost of parsing them.
 _ANY_CALL = re.compile(rb'"call_id"')
+_IN_QUEUE = re.compile(rb'"waiting"')
 _ENDED = re.compile(rb"call_finished")
 _FAILED = re.compile(rb'"stat(?:e"\s*:\s*"(?!active"|completed"|closed")|us_code"\s*:\s*[4-9])')
 
@@ -44,8 +46,9 @@ class Scan:
     hold brackets or a star.
     """
 
-    def __init__(self, file: BinaryIO, label: str | None) -> None:
+    def __init__(self, file: BinaryIO, label: str | None, now: float) -> None:
         self._file = file
+        self._now = now
         self._labels = None if label is None else Labels(label)
         if label and has_wildcard(label) and not any(self._lines(_ANY_CALL, self._labels)):
             self._labels = Labels(label, is_pattern=True)
@@ -67,37 +70,60 @@ class Scan:
                 margin -= 1
                 if not margin:
                     break
-        return best
+        return best and self._with_queue_news(best)
 
-    def active(self, now: float) -> list[Entry]:
-        """Oldest first. A live call writes at each heartbeat, so it cannot be further back."""
-        found, longest_heartbeat, bytes_read = [], _DEFAULT_HEARTBEAT, 0
+    def active(self) -> list[Entry]:
+        """Oldest first.
+
+        A live call writes at each heartbeat, so it cannot be further back than two of those, unless
+        it is in a queue. Then it is no further back than the start of that queue's oldest call.
+        """
+        found, bytes_read = [], 0
+        horizon = min(self._now - 2 * _DEFAULT_HEARTBEAT, self._queues[1])
         for block, entries in self._last_lines():
             for entry in entries:
-                longest_heartbeat = max(longest_heartbeat, entry.heartbeat_interval or 0)
+                horizon = min(horizon, self._now - 2 * (entry.heartbeat_interval or 0))
                 if entry.call.active:
-                    found.append(entry)
+                    found.append(self._with_queue_news(entry))
             bytes_read += len(block)
-            if bytes_read >= WINDOW and _ends_before(block, now - 2 * longest_heartbeat - _SLACK):
+            if bytes_read >= WINDOW and _ends_before(block, horizon - _SLACK):
                 break
         return sorted(found, key=lambda entry: entry.started)
 
-    def ended(self, since: float) -> Iterator[Entry]:
+    @cached_property
+    def _queues(self) -> tuple[dict[object, Entry], float]:
+        """The latest line of each queue that has lately written, and when its oldest call began.
+
+        The call that speaks for a queue may have any label.
+        """
+        latest: dict[object, Entry] = {}
+        oldest_start = self._now
+        for entry in self._lines(_IN_QUEUE, None, self._now - 2 * _DEFAULT_HEARTBEAT):
+            if entry.is_in_queue:
+                latest.setdefault(entry.queue, entry)
+                oldest_start = min(oldest_start, entry.started)
+        return latest, oldest_start
+
+    def _with_queue_news(self, entry: Entry) -> Entry:
+        has_waited = entry.is_in_queue or entry.call.waited_seconds
+        news = self._queues[0].get(entry.queue) if entry.call.active and has_waited else None
+        return entry._replace(queue_news=news) if news and news.time > entry.time else entry
+
+    def ended(self, since: float | None) -> Iterator[Entry]:
         """The calls that have ended since then, the last first."""
-        for block in blocks_backwards(self._file):
-            for entry in _entries(block, _ENDED, self._labels):
-                if not entry.call.active and entry.time >= since:
-                    yield entry
-            if _ends_before(block, since - _SLACK):
-                break
+        return (e for e in self._lines(_ENDED, self._labels, since) if not e.call.active)
 
     def failed(self) -> Iterator[Entry]:
         """The last first."""
         return (entry for entry in self._lines(_FAILED, self._labels) if has_failed(entry.call))
 
-    def _lines(self, sieve: re.Pattern[bytes], labels: Labels | None) -> Iterator[Entry]:
+    def _lines(
+        self, sieve: re.Pattern[bytes], labels: Labels | None, since: float | None = None
+    ) -> Iterator[Entry]:
         for block in blocks_backwards(self._file):
-            yield from _entries(block, sieve, labels)
+            yield from (e for e in _entries(block, sieve, labels) if not since or e.time >= since)
+            if since and _ends_before(block, since - _SLACK):
+                break
 
     def _last_lines(self) -> Iterator[tuple[bytes, Iterable[Entry]]]:
         """Each block, with those of its lines that are the last of their call."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._status import CallStatus
 from .._text import printable
 
 SHOWN, NOTHING_TO_SHOW, UNREADABLE = 0, 1, 2
@@ -28,3 +29,10 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first column is a name, and the rest are figures."""
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
+
+
+def wait_in_words(call: CallStatus) -> str:
+    """What is known of a call's wait for its turn, as the end of a sentence."""
+    cause = f" after {call.waiting_on}" if call.waiting_on else ""
+    left = call.wait_left_seconds
+    return cause + (f", next try in {duration(left)}" if left else "")

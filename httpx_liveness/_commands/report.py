@@ -54,7 +54,7 @@ def _read(path: str, since: float | None = None, label: str | None = None) -> Gr
     if label and has_wildcard(label):
         meanings.append((Labels(label, is_pattern=True), Groups()))
     with open(path, "rb") as file, _progress_line(os.fstat(file.fileno()).st_size) as advance:
-        for entry in read_forwards(file, Groups.EVENTS, advance):
+        for entry in read_forwards(file, advance):
             if entry and since is not None and entry.time < since:
                 continue
             for labels, groups in meanings:
@@ -88,11 +88,15 @@ def _group_as_json(name: Name, group: Group) -> dict[str, Any]:
     }
     return {
         **name._asdict(),
-        "calls": group.tally.calls,
+        "calls": group.tally.ended,
+        "in_flight": group.tally.in_flight,
         "rescued": group.tally.rescued.total(),
         "rescued_from": dict((+group.tally.rescued).most_common()),
-        "lost": group.tally.lost,
+        "lost": group.tally.lost.total(),
         "extra_requests": group.tally.extra_requests,
+        "requests_refused": group.tally.requests_refused,
+        "stopped_at_length": group.tally.stopped_at_length,
+        "answered_by_spare": group.tally.answered_by_spare,
         "served_as_spare": group.served_as_spare,
         "outcomes": dict(group.outcomes.most_common()),
         "http_errors": group.http_errors,
@@ -109,10 +113,10 @@ def _group_as_json(name: Name, group: Group) -> dict[str, Any]:
 
 
 def _facts(group: Group) -> Iterator[str]:
-    if group.tally.calls:
+    if group.tally.ended or group.tally.in_flight:
         yield group.tally.describe("call")
     if group.served_as_spare:
-        yield f"the spare for {counted(group.served_as_spare, 'call')} to another origin"
+        yield f"the spare for {counted(group.served_as_spare, 'call')} to another origin or model"
     outcomes = ", ".join(f"{calls:,} {name}" for name, calls in group.outcomes.most_common())
     yield f"outcomes here: {outcomes}" if outcomes else "no call has ended"
     if group.http_errors:
@@ -152,11 +156,6 @@ def _as_text(groups: Groups) -> str:
             f"Version 0.1.0 wrote {counted(older, 'call')}, without the time to first output or "
             "the longest idle time.\nIt counted a truncated answer as completed. Its calls count "
             "towards first_progress_timeout only."
-        )
-    if any(group.unlinked_retries for group in groups.by_name.values()):
-        parts.append(
-            "Versions before 0.3.0 did not link an SDK's retry to its call. Each of their retries "
-            "counts as a call,\nand the failure before it as a lost one."
         )
     if groups.skipped_lines:
         parts.append(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import sys
 import time
 from dataclasses import asdict
@@ -15,7 +14,7 @@ from .._status import CallStatus
 from .._text import printable
 from .ledger_reader import Entry
 from .ledger_scan import Scan
-from .output import NOTHING_TO_SHOW, SHOWN, duration, failure
+from .output import NOTHING_TO_SHOW, SHOWN, duration, failure, wait_in_words
 from .summary import Summary
 
 MOST_FAILURES = 20
@@ -24,6 +23,7 @@ _REFRESH_SECONDS = 1.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _DETAILS = {"probe_finished": "last probe: ", "call_reconnected": "sent again after "}
 _PHASES = {
+    "waiting": "no request under way",
     "queued": "queued for a connection",
     "connecting": "connecting",
     "sending": "sending the request",
@@ -32,17 +32,19 @@ _PHASES = {
 
 
 def _headline(entry: Entry, call: CallStatus, now: float) -> str:
-    ago = duration(max(0.0, now - entry.time))
+    ago = duration(max(0.0, now - entry.alive_at if entry.is_in_queue else now - entry.time))
     if call.state == "unsupervised":
         return f"UNSUPERVISED  its process stopped; the last heartbeat was {ago} ago"
     if not call.active:
         return f"{call.state.upper():13} after {duration(call.elapsed_seconds)}, {ago} ago"
-    if entry.event == "call_progressing":
-        return f"PROGRESSING   as of {ago} ago"
+    if entry.is_in_queue:
+        return f"WAITING       for its turn{wait_in_words(call)}; its process was alive {ago} ago"
     if entry.event == "limit_exceeded":
         return f"OVERDUE       a limit that is not enforced would have ended it {ago} ago"
     if entry.is_before_heartbeat:
         return f"ACTIVE        as of {ago} ago; it may have hung since, {_next_heartbeat(entry)}"
+    if entry.event == "call_progressing":
+        return f"PROGRESSING   as of {ago} ago"
     idle = duration(call.idle_seconds)
     return f"WAITING       its process was alive {ago} ago; no progress for up to {idle}"
 
@@ -54,19 +56,27 @@ def _next_heartbeat(entry: Entry) -> str:
 
 
 def _activity(entry: Entry, call: CallStatus) -> str:
-    if entry.event == "call_started":
+    if entry.event == "call_started" and not entry.is_in_queue:
         return "just started when last seen"
     status = f"HTTP {call.status_code}, " if call.status_code else ""
     received = f"{status}{call.bytes_received:,} bytes"
     parts = [_PHASES.get(call.phase, received)]
     if spare := spare_of(call):
-        parts[0] += f" from {spare}"
+        parts[0] += f" from {spare[0]}" + (
+            f", model {call.served_model}" if call.served_model else ""
+        )
     if call.held_bytes:
         parts.append(f"holding {call.held_bytes:,} bytes")
     if call.rescued_from:
         parts.append(f"rescued from {call.rescued_from}")
     if call.requests_sent > 1:
         parts.append(f"{call.requests_sent} requests")
+    if call.requests_refused:
+        parts.append(f"{call.requests_refused} refused")
+    if call.waited_seconds:
+        parts.append(f"waited {duration(call.waited_seconds)}")
+    if call.stopped_at_length:
+        parts.append("stopped at a length limit")
     if call.attempt > 1:
         parts.append(f"attempt {call.attempt}")
     if call.hedged:
@@ -93,7 +103,7 @@ def _describe(entry: Entry, now: float) -> str:
         f"{call.method} {call.endpoint}",
         _activity(entry, call),
         entry.detail and _DETAILS.get(entry.event, "") + entry.detail,
-        call.request_id and f"request id {call.request_id}" + (f" at {spare}" if spare else ""),
+        call.request_id and f"request id {call.request_id}" + (f" at {spare[0]}" if spare else ""),
         ", ".join(f"{name} {value}" for name, value in names.items() if value),
     ]
     lines = [_headline(entry, call, now), *(f"  {row}" for row in rows if row)]
@@ -115,8 +125,8 @@ def _failures(scan: Scan, every: bool, as_json: bool, now: float) -> str:
 
 
 def _summary(scan: Scan, every: bool, as_json: bool, now: float) -> str:
-    since = -math.inf if every else now - _SUMMARY_SECONDS
-    summary = Summary(chain(scan.active(now), scan.ended(since)), now)
+    since = None if every else now - _SUMMARY_SECONDS
+    summary = Summary(chain(scan.active(), scan.ended(since)), now)
     if as_json:
         return json.dumps(summary.as_json())
     return summary.as_text("in all" if every else "in the last hour")
@@ -133,7 +143,7 @@ def run(
     summary: bool = False,
 ) -> int:
     def answer(file: BinaryIO, now: float) -> tuple[int, str]:
-        scan = Scan(file, label)
+        scan = Scan(file, label, now)
         if not scan.has_calls():
             reason = "it has no ledger line of version 1"
             return NOTHING_TO_SHOW, printable(f"no calls in {path}: {reason}")
@@ -142,7 +152,7 @@ def run(
         if summary:
             return SHOWN, _summary(scan, every, as_json, now)
         if every:
-            return SHOWN, _listing(scan.active(now), "active", as_json, now)
+            return SHOWN, _listing(scan.active(), "active", as_json, now)
         if entry := scan.newest():
             return SHOWN, json.dumps(asdict(entry.at(now))) if as_json else _describe(entry, now)
         return NOTHING_TO_SHOW, printable(f"no call in {path} has the label {label}")

@@ -7,23 +7,27 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._reporting.tally import has_failed, origin_of, outcome_of, rescued_from, spare_of
-from .._text import printable
+from .._status import CallStatus
+from .._text import counted, printable
 from .groups import OTHERS, Name, name_of
 from .ledger_reader import Entry
-from .output import duration, table
+from .output import duration, table, wait_in_words
 
 MOST_ROWS = 100
 _ALWAYS_SHOWN = ("active", "waiting", "unsupervised", "ended", "failed")
-_COLUMNS = (*_ALWAYS_SHOWN, "rescued", "hedges_sent", "hedges_won")
+_COLUMNS = (*_ALWAYS_SHOWN, "rescued", "requests_refused", "hedges_sent", "hedges_won")
 
 
 class Summary:
     """What `status --summary` counts."""
 
     def __init__(self, last_lines: Iterable[Entry], now: float) -> None:
+        """Of the active calls, the oldest must come first."""
         self._outcomes: Counter[str] = Counter()
         self._total: Counter[str] = Counter()
         self._rows: dict[Name, Counter[str]] = {}
+        self._queued: Counter[Name] = Counter()
+        self._oldest_queued: dict[Name, CallStatus] = {}
         self._before_heartbeat = 0
         self._oldest_news: float | None = None
         """The longest time since an active call last wrote a line."""
@@ -33,6 +37,8 @@ class Summary:
     def _add(self, entry: Entry, now: float) -> None:
         call = entry.at(now)
         counts = Counter(hedges_sent=int(call.hedged), hedges_won=int(call.hedge_won))
+        counts["requests_refused"] = call.requests_refused
+        name = self._name(origin_of(call), call.model)
         if not call.active:
             self._outcomes[outcome_of(call)] += 1
             counts["ended"] += 1
@@ -44,19 +50,24 @@ class Summary:
             counts["active"] += 1
             counts["waiting"] += entry.is_waiting
             self._before_heartbeat += entry.is_before_heartbeat
-            self._oldest_news = max(self._oldest_news or 0.0, now - entry.time)
+            self._oldest_news = max(self._oldest_news or 0.0, now - entry.alive_at)
+            if entry.is_in_queue:
+                self._queued[name] += 1
+                self._oldest_queued.setdefault(name, call)
         self._total.update(counts)
         if not call.active and (spare := spare_of(call)):
             # Each origin answers for its own attempt, and the first one's was of no use.
-            self._row(spare, call.model).update(ended=1, failed=counts["failed"])
+            self._rows[self._name(*spare)].update(ended=1, failed=counts["failed"])
             counts["failed"] = 1
-        self._row(origin_of(call), call.model).update(counts)
+        self._rows[name].update(counts)
 
-    def _row(self, origin: str, model: str | None) -> Counter[str]:
+    def _name(self, origin: str, model: str | None) -> Name:
+        """That of their row, which is added if there is room."""
         name = name_of(origin, model)
         if name not in self._rows and len(self._rows) >= MOST_ROWS:
             name = OTHERS
-        return self._rows.setdefault(name, Counter())
+        self._rows.setdefault(name, Counter())
+        return name
 
     def _worst_first(self) -> list[tuple[Name, Counter[str]]]:
         def trouble(name: Name) -> tuple[int, int]:
@@ -74,6 +85,16 @@ class Summary:
             **counts(self._total),
             "before_heartbeat": self._before_heartbeat,
             "oldest_news_seconds": self._oldest_news,
+            "queues": [
+                {
+                    **name._asdict(),
+                    "calls": self._queued[name],
+                    "waiting_on": oldest.waiting_on,
+                    "wait_left_seconds": oldest.wait_left_seconds,
+                    "waited_seconds": oldest.waited_seconds,
+                }
+                for name, oldest in self._oldest_queued.items()
+            ],
             "outcomes": dict(self._outcomes.most_common()),
             "groups": [{**name._asdict(), **counts(row)} for name, row in self._worst_first()],
         }
@@ -85,11 +106,13 @@ class Summary:
             f"{total['active']:,} active, of which {total['waiting']:,} waiting; "
             f"{total['unsupervised']:,} unsupervised",
             *self._age(),
+            *self._queues(),
             f"{total['ended']:,} ended {period}{': ' * bool(outcomes)}{outcomes}",
         ]
         if self._rows:
             columns = list(_ALWAYS_SHOWN)
             columns += ["rescued"] if total["rescued"] else []
+            columns += ["requests_refused"] if total["requests_refused"] else []
             columns += ["hedges_sent", "hedges_won"] if total["hedges_sent"] else []
             rows = [
                 [_title(name), *(f"{row[column]:,}" for column in columns)]
@@ -104,6 +127,13 @@ class Summary:
             yield f"  as of each call's last line, which is up to {duration(self._oldest_news)} old"
         if self._before_heartbeat:
             yield f"  {self._before_heartbeat:,} with no heartbeat yet, which may be waiting too"
+
+    def _queues(self) -> Iterator[str]:
+        for name, oldest in self._oldest_queued.items():
+            yield printable(
+                f"{counted(self._queued[name], 'call')} in the queue for {_title(name)}"
+                f"{wait_in_words(oldest)}; the oldest has waited {duration(oldest.waited_seconds)}"
+            )
 
 
 def _title(name: Name) -> str:

@@ -35,7 +35,7 @@ class Dispatcher(Generic[Target]):
         self.moved_at = 0.0
         self._name = name
         self._deliver = deliver
-        self._queue: Mailbox[tuple[Target, Event] | Mailbox[bool]] = Mailbox()
+        self._queue: Mailbox[tuple[Target, Event] | Callable[[], object]] = Mailbox()
         self._thread = OnDemandThread(name, self._turn, lambda: len(self._queue) > 0)
         self.after_fork()
         reset_after_fork(self)
@@ -57,6 +57,12 @@ class Dispatcher(Generic[Target]):
         self._queue.put((target, event))
         self._thread.ensure()
 
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """On the dispatcher's thread, after the events that are pending. It must not raise."""
+        if len(self._queue) < 2 * CAPACITY:  # These are few, so they outlast a flood of events.
+            self._queue.put(function)
+            self._thread.ensure()
+
     def forget(self, call_id: str) -> None:
         """The call has ended, and its end is of no interest here."""
         self._open_calls.discard(call_id)
@@ -64,7 +70,7 @@ class Dispatcher(Generic[Target]):
     def _turn(self) -> bool:
         batch = []
         item = first = self._queue.get(_LINGER)
-        # Stop at a flush, so that it waits for nothing that came after it.
+        # Stop at a function, so that a flush waits for no event that came after it.
         while isinstance(item, tuple):
             if self._is_news(item[1]):
                 batch.append(item)
@@ -74,7 +80,7 @@ class Dispatcher(Generic[Target]):
         if not len(self._queue):
             self._report_drops()
         if item is not None:
-            item.put(True)
+            item()
         return first is not None
 
     def _is_news(self, event: Event) -> bool:
@@ -100,7 +106,7 @@ class Dispatcher(Generic[Target]):
         if not is_busy or self._thread.is_current:  # A hook may close a transport.
             return
         reached, pause = Mailbox[bool](), 0.0002
-        self._queue.put(reached)
+        self._queue.put(lambda: reached.put(True))
         while not len(reached) and self._thread.ensure():
             if clock.awake() >= deadline():
                 self._report_drops()

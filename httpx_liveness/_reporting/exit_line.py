@@ -10,56 +10,50 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from .._hooks import EventHook
 from .._runtime import sigterm
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock, sleep
-from .._status import Event
+from .._status import EventType
 from . import stderr
 from .tally import Chains, Tally
 
 if TYPE_CHECKING:
-    from .._request.info import RequestInfo
+    from .._core.call import Call
 
 Flush = Callable[[], Iterable[float]]
 
 
 class _ExitLine:
-    """Any thread may ask for the hooks, or write. Only the hooks' dispatcher counts.
-
-    The lock covers the counts, and the one write.
-    """
+    """Any thread may report a call, or write. The lock covers the counts, and the one write."""
 
     def __init__(self) -> None:
-        self._hooks = (EventHook(self._count),)
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._lock = Lock()
         self._tally, self._chains = Tally(), Chains()
-        self._in_flight: set[str] = set()
+        self._uncounted: dict[str, Call] = {}
         self._flush: Flush | None = None
         """Set by the process's first model call."""
         self._is_written = False
 
-    def hooks_for(self, request: RequestInfo, flush: Flush) -> tuple[EventHook, ...]:
-        """Who else hears a call's events. `flush` yields pauses until those have been heard."""
-        if not (stderr.wants_last_line and request.is_model_call):
-            return ()
-        with self._lock:
-            is_first, self._flush = self._flush is None, flush
-        if is_first:
-            self._watch_for_a_workers_end()
-        return self._hooks
+    def hear(self, kind: EventType, call: Call, flush: Flush) -> None:
+        """`flush` yields pauses until the log and the ledger have been written."""
+        if kind == "call_started" and stderr.wants_last_line and call.info.is_model_call:
+            with self._lock:
+                self._uncounted[call.id] = call
+                is_first, self._flush = self._flush is None, flush
+            if is_first:
+                self._watch_for_a_workers_end()
+        elif kind == "call_finished" and call.id in self._uncounted:
+            self._count(call)
 
-    def _count(self, event: Event) -> None:
+    def _count(self, call: Call) -> None:
+        status = call.status()
         with self._lock:
-            if event.type == "call_finished":
-                self._in_flight.discard(event.call.call_id)
-                self._chains.add(event.call, event.first_call_id, self._tally)
-            else:
-                self._in_flight.add(event.call.call_id)
+            if self._uncounted.pop(call.id, None):  # Two threads can each report a call's end.
+                self._chains.add(status, call.first_id, self._tally)
 
     def write(self) -> bool:
         """At most once. False if the process has made no model call, and so has no line."""
@@ -69,11 +63,12 @@ class _ExitLine:
         with contextlib.suppress(KeyboardInterrupt):
             for pause in self._flush():
                 sleep(pause)
+            for call in self._uncounted.copy().values():
+                self._count(call)
             with self._lock:
                 if not self._is_written:
                     self._is_written = True
-                    rest = f"; {len(self._in_flight):,} still in flight" if self._in_flight else ""
-                    stderr.write_last_line(self._tally.describe("model call") + rest)
+                    stderr.write_last_line(self._tally.describe("model call"))
         return True
 
     def _watch_for_a_workers_end(self) -> None:
@@ -88,4 +83,4 @@ class _ExitLine:
 
 
 _line = _ExitLine()
-hooks_for, write = _line.hooks_for, _line.write
+hear, write = _line.hear, _line.write

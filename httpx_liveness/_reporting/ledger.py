@@ -11,7 +11,6 @@ import json
 import logging
 import os
 import sys
-import time
 from collections.abc import Iterable
 
 from .._settings import parse_ledger
@@ -19,8 +18,10 @@ from .._status import Event
 from .._text import printable
 
 VERSION = 1
+WAITING_INTERVAL = 5.0
+"""Seconds between two lines that speak for the calls in a queue."""
 # O_NONBLOCK is for a path that turns out to be a FIFO.
-_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
+_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _FLAGS |= getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 logger = logging.getLogger("httpx_liveness")
@@ -47,26 +48,13 @@ def line(event: Event, heartbeat_interval: float | None) -> str:
     return json.dumps(record, separators=(",", ":")) + "\n"
 
 
-def _is_torn(descriptor: int) -> bool:
-    """Whether the last line was left unfinished, and is not just being written."""
-    size = os.fstat(descriptor).st_size
-    while size:
-        os.lseek(descriptor, size - 1, os.SEEK_SET)
-        if os.read(descriptor, 1) == b"\n":
-            break
-        time.sleep(0.05)
-        before, size = size, os.fstat(descriptor).st_size
-        if size == before:
-            return True
-    return False
-
-
 class Ledger:
     """One transport's way to a ledger. Only the logging dispatcher appends."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        # The directory may change later. Asking for it waits for no disk, but detectors of
-        # blocking calls refuse it under its name in `os`.
+        # The program may change its directory later, so the path is made absolute now. Tools that
+        # detect blocking calls patch `os.getcwd`, though it waits for no disk, so this takes the
+        # same function from the platform's own module.
         directory = "" if os.path.isabs(path) else sys.modules[os.name].getcwd()
         self.path = os.path.join(directory, path)
         self._failing = False
@@ -76,7 +64,6 @@ class Ledger:
         try:
             descriptor = os.open(self.path, _FLAGS, 0o600)
             try:
-                data = b"\n" + data if _is_torn(descriptor) else data
                 if os.write(descriptor, data) < len(data):
                     raise OSError("only a part was written")
             finally:

@@ -23,12 +23,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._hooks import EventHook
 from .._policy import ambient
 from .._policy.ambient import Arguments
+from .._queue import standing
 from .._runtime import clock
 from .._runtime.threads import sleep
 from .._status import Event, EventType
 from . import exit_line, ledger, log
 from .dispatcher import Dispatcher
 from .ledger import Ledger
+from .waiting import WaitingCalls
 
 if TYPE_CHECKING:
     from .._core.call import Call
@@ -62,63 +64,71 @@ class Reporter:
     def __init__(self, hooks: tuple[EventHook, ...], book: Ledger | None) -> None:
         self._own = _Listeners(hooks, () if book is None else (book,))
         self._joined: dict[str, _Listeners] = {}
-        """For each call in flight that started under `install` or `guard`. Theirs hear it to its
-        end, whichever thread reports that, and even after `uninstall`."""
+        """The listeners of each call in flight that started under `install` or `guard`. They hear
+        the call to its end, whichever thread reports that, and even after `uninstall`."""
         self._has_reported = False
 
     def report(
         self, kind: EventType, call: Call, detail: str | None, more: tuple[EventHook, ...]
     ) -> None:
-        """`more` are the hooks of the call's scopes. A start comes in the caller's context."""
+        """`more` are the hooks of the call's scopes.
+
+        Only `call_started` is sure to come in the caller's context, where `guard` can be seen.
+        """
         if kind == "call_started" and (in_force := ambient.in_force()):
             self._joined.setdefault(
                 call.id, functools.reduce(_Listeners.joined_by, in_force, self._own)
             )
         hooks, ledgers = self._joined.get(call.id, self._own)
-        hooks += more + exit_line.hooks_for(call.info, flush)
+        hooks += more
+        exit_line.hear(kind, call, flush)
         records = bool(ledgers) or log.is_enabled(kind, detail)
-        if records or hooks:
-            self._send(kind, call, detail, hooks, ledgers if records else None)
+        if (records or hooks) and (event := _event(kind, call, detail)):
+            self._has_reported = True
+            _flush_at_child_exit(os.getpid())
+            if records:
+                _record(event, call, ledgers)
+            if hooks:
+                _hooks.put(hooks, event)
+            if ledgers and event.call.phase == "waiting":
+                _waiting.add(call, ledgers)
         if kind == "call_finished":
             self._joined.pop(call.id, None)
+            _waiting.remove(call)
             if not records:
                 _records.forget(call.id)
-
-    def _send(
-        self,
-        kind: EventType,
-        call: Call,
-        detail: str | None,
-        hooks: tuple[EventHook, ...],
-        ledgers: tuple[Ledger, ...] | None,
-    ) -> None:
-        """`ledgers` is None if not even the logger is to hear of it."""
-        status = call.status()
-        event = Event(
-            kind,
-            time.time(),
-            status,
-            detail,
-            call.since_start(call.attempt.progress.first),
-            call.first_id,
-        )
-        if not event.call.active and kind != "call_finished":
-            return
-        self._has_reported = True
-        _flush_at_child_exit(os.getpid())
-        if ledgers is not None:
-            interval = call.limits.heartbeat_interval
-            _records.put((ledgers, interval if interval < math.inf else None), event)
-        if hooks:
-            _hooks.put(hooks, event)
 
     def flush(self) -> Iterator[float]:
         """Yields pauses, so that sync and async callers can each wait in their own way."""
         return flush() if self._has_reported and not _is_in_a_finalizer() else iter(())
 
 
+def _event(kind: EventType, call: Call, detail: str | None = None) -> Event | None:
+    """None if the call has just ended, and this event comes too late."""
+    status = call.status()
+    if not status.active and kind != "call_finished":
+        return None
+    first_progress = call.since_start(call.attempt.progress.first)
+    return Event(kind, time.time(), status, detail, first_progress, call.first_id)
+
+
+def _record(event: Event, call: Call, ledgers: tuple[Ledger, ...]) -> None:
+    interval = call.limits.heartbeat_interval
+    _records.put((ledgers, interval if interval < math.inf else None), event)
+
+
+def _record_still_waiting(call: Call, ledgers: tuple[Ledger, ...]) -> None:
+    if event := _event("call_waiting", call):
+        _record(event, call, ledgers)
+
+
+def _log_standing(queue: standing.Standing) -> None:
+    _flush_at_child_exit(os.getpid())
+    _records.call_soon(functools.partial(log.write_standing, queue))
+
+
 def _is_in_a_finalizer() -> bool:
-    """The collector runs those anywhere, even under a lock that a log handler or a hook needs."""
+    """A finalizer must not wait for events: it may run under a lock that a listener needs."""
     if isinstance(sys.exc_info()[1], GeneratorExit):  # A dropped generator is leaving its `with`.
         return True
     return any(_is_finalizer(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -158,6 +168,8 @@ def _write_records(
 
 _hooks = Dispatcher("on_event", _call_hooks)
 _records = Dispatcher("logging", _write_records)
+_waiting = WaitingCalls(_record_still_waiting)
+standing.listeners.append(_log_standing)
 
 
 def flush() -> Iterator[float]:

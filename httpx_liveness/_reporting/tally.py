@@ -57,54 +57,72 @@ def origin_of(call: CallStatus) -> str:
     return "/".join(call.endpoint.split("/", 3)[:3])
 
 
-def spare_of(call: CallStatus) -> str | None:
-    """The origin whose response the caller got, if the program had not sent the call there."""
-    return None if call.served_by == origin_of(call) else call.served_by
+def spare_of(call: CallStatus) -> tuple[str, str | None] | None:
+    """The origin and model whose response the caller got, if that was a spare's."""
+    if call.served_by is None or (call.served_by == origin_of(call) and not call.served_model):
+        return None
+    return call.served_by, call.served_model or call.model
+
+
+def _with_causes(calls: Counter[str], word: str) -> str:
+    """Such as `3 lost (2 stalled, 1 http_429)`, or `3 lost (stalled)` if there is one cause."""
+    calls = +calls
+    causes = [f"{count:,} {cause}" for cause, count in calls.most_common()]
+    listed = ", ".join(causes if len(calls) > 1 else calls)
+    return f"{calls.total():,} {word}" + (f" ({listed})" if calls else "")
 
 
 class Tally:
-    """How some calls ended. Only `Chains` changes it."""
+    """How some calls went. Only `Chains` changes it."""
 
     def __init__(self) -> None:
-        self.answered = 0
+        self.answered: Counter[str] = Counter()
         self.rescued: Counter[str] = Counter()
         """By what went wrong first."""
-        self.lost = 0
+        self.lost: Counter[str] = Counter()
+        """By what went wrong last."""
+        self.in_flight = 0
         self.extra_requests = 0
+        """Those that may be billed, beyond one for each call."""
+        self.requests_refused = 0
+        self.answered_by_spare = 0
+        self.stopped_at_length = 0
 
     @property
-    def calls(self) -> int:
-        return self.answered + self.rescued.total() + self.lost
+    def ended(self) -> int:
+        return self.answered.total() + self.rescued.total() + self.lost.total()
 
     def describe(self, noun: str) -> str:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in (+self.rescued).most_common())
-        rescued = f"{self.rescued.total():,} rescued" + (f" ({causes})" if causes else "")
+        def if_any(count: int, words: str) -> str:
+            return words.format(f"{count:,}") if count else ""
+
         return (
-            f"{counted(self.calls, noun)}: {self.answered:,} answered, {rescued}, "
-            f"{self.lost:,} lost; {counted(self.extra_requests, 'extra request')}"
+            f"{counted(self.ended + self.in_flight, noun)}: {self.answered.total():,} answered, "
+            f"{_with_causes(self.rescued, 'rescued')}, {_with_causes(self.lost, 'lost')}"
+            + if_any(self.in_flight, ", {} still in flight")
+            + f"; {counted(self.extra_requests, 'extra request')}"
+            + if_any(self.requests_refused, ", {} refused")
+            + if_any(self.answered_by_spare, "; {} answered by a spare")
+            + if_any(self.stopped_at_length, "; {} stopped at a length limit")
         )
 
 
 class _Chain(NamedTuple):
-    """What a chain has been counted as so far."""
+    """What is remembered of a chain that another call may continue."""
 
     tally: Tally
-    is_lost: bool
+    counted_in: Counter[str]
+    counted_as: str
     first_failure: str | None
-
-    def add_to_tally(self, times: int) -> None:
-        if self.is_lost:
-            self.tally.lost += times
-        elif self.first_failure:
-            self.tally.rescued[self.first_failure] += times
-        else:
-            self.tally.answered += times
+    is_next_request_extra: bool
+    """Not after a redirect, nor if every request so far was refused, and so cost nothing."""
 
 
 class Chains:
-    """Counts each ended call at once, and takes that back if a later call continues it.
+    """Counts each call at once, and takes that back if a later call continues it.
 
-    So a tally is right at any moment, and needs no word that a chain is over. One thread uses it.
+    So a tally is right at any moment, and needs no word that a chain is over. One thread at a time
+    uses it.
     """
 
     def __init__(self) -> None:
@@ -112,26 +130,37 @@ class Chains:
         """By the hash of the first call's id, since a ledger's ids may be of any length."""
 
     def add(self, call: CallStatus, first_call_id: str | None, tally: Tally) -> None:
-        """`tally` is the one to count in, unless the chain's first call was counted in another."""
+        """`tally` is the one to count in, unless the chain's first call was counted in another.
+
+        A call that is still active must be the last of its chain to be added.
+        """
         key, status = hash(first_call_id or call.call_id), call.status_code or 0
-        earlier = self._may_continue.pop(key, None)
-        if earlier:
-            earlier.add_to_tally(-1)
-            tally = earlier.tally
-        # The first request of a retry is an extra one, but that of a redirect's next hop is not.
-        is_retry = earlier is not None and earlier.is_lost
-        tally.extra_requests += call.requests_sent if is_retry else max(0, call.requests_sent - 1)
+        first_failure, is_extra = None, False
+        if earlier := self._may_continue.pop(key, None):
+            earlier.counted_in[earlier.counted_as] -= 1
+            tally, first_failure = earlier.tally, earlier.first_failure
+            is_extra = earlier.is_next_request_extra
+        billable = max(0, call.requests_sent - call.requests_refused)
+        tally.extra_requests += billable if is_extra else max(0, billable - 1)
+        tally.requests_refused += call.requests_refused
+        if call.active:
+            tally.in_flight += 1
+            return
 
         is_lost = has_failed(call) or _was_given_up(call, is_from_old_ledger=first_call_id is None)
-        if earlier and earlier.first_failure:
-            failure: str | None = earlier.first_failure
-        elif is_lost:
-            failure = f"http_{status}" if 400 <= status < 1000 else outcome_of(call)
+        if is_lost:
+            cause = f"http_{status}" if 400 <= status < 1000 else outcome_of(call)
+            counted_in, first_failure = tally.lost, first_failure or cause
         else:
-            failure = rescued_from(call)
-        chain = _Chain(tally, is_lost, failure)
-        chain.add_to_tally(1)
+            first_failure = first_failure or rescued_from(call)
+            cause = first_failure or ""
+            counted_in = tally.rescued if cause else tally.answered
+            tally.answered_by_spare += spare_of(call) is not None
+            tally.stopped_at_length += call.stopped_at_length
+        counted_in[cause] += 1
         if is_lost or 300 <= status < 400:
-            self._may_continue[key] = chain
+            was_only_refused = call.requests_refused > 0 and not (billable or is_extra)
+            is_extra = is_lost and not was_only_refused
+            self._may_continue[key] = _Chain(tally, counted_in, cause, first_failure, is_extra)
             if len(self._may_continue) > MOST_CHAINS:
                 self._may_continue.popitem(last=False)

@@ -53,9 +53,8 @@ sys.exit(7)
     url = provide("healthy", "overloaded", "healthy").url
     result = start(*RUN, *flags, "-c", program, url, check=False)
     assert (result.returncode, result.stdout) == (7, "")
-    assert lines(result.stderr) == [
-        "2 model calls: 1 answered, 0 rescued, 1 lost; 0 extra requests"
-    ]
+    [line] = lines(result.stderr)
+    assert line.startswith("2 model calls: 1 answered, 0 rescued, 1 lost (http_503); 0 extra")
 
 
 @pytest.mark.parametrize(
@@ -121,13 +120,15 @@ exec({CALL!r})
 def test_a_call_that_has_not_ended_is_not_passed_over(start, provide):
     program = """
 import sys, threading, time, httpx, httpx_liveness
-body = {"json": {"model": "m"}, "verify": False, "timeout": None}
+body = {"json": {"model": "m", "stream": True}, "verify": False, "timeout": None}
 threading.Thread(target=httpx.post, args=sys.argv[1:], kwargs=body, daemon=True).start()
-while not any(call.phase == "awaiting_headers" for call in httpx_liveness.calls()):
+while not any(call.requests_sent == 2 for call in httpx_liveness.calls()):
     time.sleep(0.01)
 """
-    [line] = lines(start(*RUN, *RESCUE, "-c", program, provide("silence").url + CHAT).stderr)
-    assert line.startswith("0 model calls") and line.endswith("; 1 still in flight")
+    url = provide("truncated", "silence").url + CHAT
+    assert lines(start(*RUN, *RESCUE, "-c", program, url).stderr) == [
+        "1 model call: 0 answered, 0 rescued, 0 lost, 1 still in flight; 1 extra request"
+    ]
 
 
 @posix_only
@@ -212,4 +213,6 @@ async def main():
 asyncio.run(main())
 """
     result = start(*RUN, *RESCUE, "-c", program, provide(Fault("stall", "text")).url + CHAT)
-    assert lines(result.stderr) == ["1 model call: 0 answered, 0 rescued, 1 lost; 0 extra requests"]
+    assert lines(result.stderr) == [
+        "1 model call: 0 answered, 0 rescued, 1 lost (closed); 0 extra requests"
+    ]

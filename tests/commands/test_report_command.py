@@ -89,10 +89,14 @@ def test_calls_are_summed_up_by_origin_and_model(show):
         "origin": "https://a",
         "model": "m",
         "calls": 104,
+        "in_flight": 0,
         "rescued": 1,
         "rescued_from": {"other": 1},
         "lost": 3,
         "extra_requests": 2,
+        "requests_refused": 0,
+        "stopped_at_length": 0,
+        "answered_by_spare": 0,
         "served_as_spare": 0,
         "outcomes": {"completed": 102, "stalled": 1, "truncated": 1},
         "http_errors": 1,
@@ -112,7 +116,8 @@ def test_calls_are_summed_up_by_origin_and_model(show):
     text = show(*lines, as_json=False)
     assert text.split("\n\n")[0].splitlines() == [
         "https://a, model m",
-        "  104 calls: 100 answered, 1 rescued (1 other), 3 lost; 2 extra requests",
+        "  104 calls: 100 answered, 1 rescued (other), 3 lost (1 stalled, 1 truncated, 1 http_429);"
+        " 2 extra requests",
         "  outcomes here: 102 completed, 1 stalled, 1 truncated",
         "  1 with a status of 400 or more",
         "  2 hedges sent, 1 won",
@@ -256,7 +261,7 @@ def test_a_real_sdks_retries_count_once(provide, tmp_path, show):
         with pytest.raises(openai.InternalServerError):
             client.responses.create(model="m", input="Hello")
     text = show((tmp_path / "real").read_bytes(), as_json=False)
-    assert "3 calls: 1 answered, 1 rescued (1 http_503), 1 lost; 2 extra requests" in text
+    assert "3 calls: 1 answered, 1 rescued (http_503), 1 lost (http_503); " in text
     assert len(provider.requests) == 5
 
 
@@ -290,7 +295,53 @@ def test_a_ledger_of_0_2_0_is_read_whole(show):
     assert group["outcomes"] == {"completed": 4, "closed": 1, "truncated": 1, "stalled": 1}
     assert group["rescued_from"] == {"slow": 1, "other": 2}
     assert (group["first_output_seconds"]["calls"], group["lost"]) == (1, 3)
-    assert "did not link an SDK's retry" in show(content, as_json=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "as_0_3_0_counted"),
+    [
+        ("ledger-v1.jsonl", [3, 1, 1, 0, 0]),
+        ("ledger-v1-models.jsonl", [9, 0, 3, 0, 0]),
+        ("ledger-0.2.0.jsonl", [7, 3, 3, 1, 0]),
+        ("ledger-0.3.0.jsonl", [6, 4, 1, 5, 1]),
+    ],
+)
+def test_each_releases_ledger_opens_whole_and_keeps_its_counts(name, as_0_3_0_counted, show):
+    lines = (ROOT / "tests/data" / name).read_bytes().splitlines(keepends=True)
+    for text in lines:
+        assert vars(ledger_reader.parse(text).call).items() >= json.loads(text)["call"].items()
+    result = show(*lines)
+    keys = ("calls", "rescued", "lost", "extra_requests", "served_as_spare", "in_flight")
+    counts = [sum(group[key] for group in result["groups"]) for key in keys]
+    assert (counts, result["skipped_lines"]) == ([*as_0_3_0_counted, 0], 0)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_calls_in_flight_count_by_their_last_lines(form, show):
+    def sent(call_id, requests, refused, kind="call_waiting"):
+        counts = {"requests_sent": requests, "requests_refused": refused}
+        return line(call_id, 0, kind=kind, endpoint="https://a/v1", **counts)
+
+    lines = [sent("a", 1, 0), sent("b", 1, 1), sent("c", 1, 0), sent("a", 5, 2)]
+    lines += [sent("b", 4, 3, "call_finished"), sent("c", 1, 0, "limit_exceeded"), ended()]
+    content = FORMS[form]([ended(), *lines])
+    [group] = show(content)["groups"]
+    keys = ("calls", "in_flight", "extra_requests", "requests_refused")
+    assert [group[key] for key in keys] == [3, 2, 2, 5]
+    assert "5 calls: 3 answered, 0 rescued, 0 lost, 2 still in" in show(content, as_json=False)
+
+
+@pytest.mark.parametrize("origin", ["https://a", "https://b"])
+def test_a_spare_is_shown_under_the_model_that_it_was_sent(origin, show):
+    content = ended(served_by=origin, served_model="cheap", rescued_from="http_429")
+    first, spare = show(content)["groups"]
+    assert (first["model"], first["answered_by_spare"], first["rescued"]) == ("m", 1, 1)
+    assert (spare["origin"], spare["model"], spare["served_as_spare"]) == (origin, "cheap", 1)
+
+
+def test_a_wait_in_a_queue_is_no_reason_for_a_longer_limit(show):
+    lines = [ended(1)] * 50 + [ended(500, waited_seconds=499.0)]
+    assert show(*lines)["settings"] == {"models": {"m": limits(60, 60)}}
 
 
 def test_a_real_ledger_becomes_settings_that_end_a_hang(
@@ -364,6 +415,7 @@ HOSTILE = {
     "outcomes": lambda n: ended(state=f"{n}" * 9000),
     "causes": lambda n: ended(rescued_from=f"{n}" * 9000, served_by=f"{n}" * 9000),
     "calls that never end": lambda n: exceeded(f"{n}" * 9000, f"{n}" * 9000),
+    "calls in flight": lambda n: line(f"{n}", 0, label="x" * 30_000, requests_refused=0),
     "one line": lambda n: b"call_finished" * 3000,
 }
 

@@ -159,16 +159,16 @@ LABEL = st.text('ab*?[]!"\\/é\n', max_size=4)
 def test_no_shortcut_misses_a_label(labels, asked, as_ascii):
     records = [json.loads(line(str(n), 20 - n, label=text)) for n, text in enumerate(labels)]
     content = "\n".join(json.dumps(record, ensure_ascii=as_ascii) for record in records)
-    scan = ledger_scan.Scan(io.BytesIO(content.replace("/", "\\/").encode()), asked)
+    scan = ledger_scan.Scan(io.BytesIO(content.replace("/", "\\/").encode()), asked, time.time())
     exact = [text for text in labels if text == asked]
     like = [text for text in labels if fnmatch.fnmatchcase(text, asked)]
-    assert [entry.call.label for entry in scan.active(time.time())] == (exact or like)
+    assert [entry.call.label for entry in scan.active()] == (exact or like)
 
 
 @pytest.mark.parametrize("label", ["absent", "m", "夜間", "*x*"])
 def test_lines_with_other_labels_are_not_parsed(label, monkeypatch):
     monkeypatch.setattr(ledger_scan, "parse", pytest.fail)
-    assert ledger_scan.Scan(io.BytesIO(ended("a") * 1000), label).newest() is None
+    assert ledger_scan.Scan(io.BytesIO(ended("a") * 1000), label, time.time()).newest() is None
 
 
 def test_failed_lists_errors_and_error_statuses(show):
@@ -224,11 +224,12 @@ def test_the_summary_counts_each_call_once(show, still_clock):
         "https://a m       1        0             0      3       0        1            1           1",  # noqa: E501
     ]
     counts = {"active": 1, "waiting": 1, "unsupervised": 1, "ended": 2, "failed": 2}
-    counts |= {"rescued": 0, "hedges_sent": 1, "hedges_won": 0}
+    counts |= {"rescued": 0, "requests_refused": 0, "hedges_sent": 1, "hedges_won": 0}
     assert show(content, "--summary", label="b") == {
         **counts,
         "before_heartbeat": 0,
         "oldest_news_seconds": 1,
+        "queues": [],
         "outcomes": {"completed": 1, "stalled": 1},
         "groups": [{"origin": "https://b", "model": "m", **counts}],
     }
@@ -249,6 +250,64 @@ def test_it_says_how_old_its_knowledge_is(show, still_clock):
         "  1 with no heartbeat yet, which may be waiting too",
     ]
     assert "alive 20s ago" in show(line("a", 20), as_json=False)
+
+
+def queued(call_id, ago, elapsed=0.0, **call):
+    return line(call_id, ago, elapsed, phase="waiting", endpoint="https://a/v1", **call)
+
+
+def test_a_call_in_a_queue_says_why_and_for_how_long(show, still_clock):
+    wait = {"waiting_on": "http_429", "wait_left_seconds": 8, "requests_refused": 1}
+    headline, _, activity, _ = show(queued("a", 3, **wait), as_json=False).splitlines()
+    assert headline.startswith("WAITING       for its turn after http_429, next try in 5.0s;")
+    assert "1 refused, waited 3.0s" in activity
+    assert show(queued("a", 9, **wait))["wait_left_seconds"] is None
+
+
+def test_the_oldest_call_speaks_for_its_queue_whatever_its_label(show, still_clock):
+    lines = [
+        queued("oldest", 901, label="x"),
+        queued("young", 900, label="y"),
+        queued("of another model", 900, label="y", model="n"),
+        queued("of a dead process", 900, label="y").replace(b'"pid": ', b'"pid": 9'),
+        line("refused again", 800, label="y", endpoint="https://a/v1", waited_seconds=5),
+        queued("oldest", 1, 900, label="x", waiting_on="http_429", wait_left_seconds=3),
+    ]
+    calls = {call["call_id"]: call for call in show(b"".join(lines), label="y", every=True)}
+    assert {name for name, call in calls.items() if call["state"] == "unsupervised"} == {
+        "of another model",
+        "of a dead process",
+    }
+    keys = ("waiting_on", "wait_left_seconds", "waited_seconds")
+    assert [calls["young"][key] for key in keys] == ["http_429", 2, 900]
+    assert show(lines[1] + lines[-1], label="y") == calls["young"]
+
+
+def test_the_summary_shows_each_queue_however_far_back_its_calls_are(
+    show, still_clock, monkeypatch
+):
+    monkeypatch.setattr(ledger_scan, "WINDOW", 1000)
+    monkeypatch.setattr(ledger_reader, "_BLOCK", 1000)
+    wait = {"waiting_on": "http_429", "wait_left_seconds": 4, "waited_seconds": 899}
+    lines = [queued(name, 900) for name in "abc"]
+    lines += [ended(f"{n}", 800, endpoint="https://a/v1", requests_refused=2) for n in range(20)]
+    lines += [queued("a", 1, 899, **wait), queued("d", 1, model="n")]
+    assert show(b"".join(lines), "--summary", as_json=False).splitlines()[:4] == [
+        "4 active, of which 4 waiting; 0 unsupervised",
+        "  as of each call's last line, which is up to 1.0s old",
+        "3 calls in the queue for https://a m after http_429, next try in 3.0s; "
+        "the oldest has waited 15m 00s",
+        "1 call in the queue for https://a n; the oldest has waited 1.0s",
+    ]
+    result = show(b"".join(lines), "--summary")
+    name = {"origin": "https://a", "model": "m", "calls": 3}
+    assert result["queues"][0] == name | wait | {"wait_left_seconds": 3, "waited_seconds": 900}
+    assert result["requests_refused"] == 40
+
+
+def test_a_call_that_has_only_left_its_queue_is_not_yet_progressing(show):
+    content = line("a", 1, kind="call_progressing", detail="its wait is over")
+    assert show(content, as_json=False).startswith("ACTIVE")
 
 
 def test_a_held_call_says_how_much_it_holds(show):
@@ -309,12 +368,12 @@ def test_it_reads_only_as_far_back_as_a_live_call_can_be(monkeypatch):
     old, recent = (line("x", ago, kind="call_finished") for ago in (5000, 100))
     content = old * 20_000 + line("live", 200) + recent * 2000
     file = Counting(content)
-    assert [entry.call.call_id for entry in ledger_scan.Scan(file, None).active(time.time())] == [
+    assert [entry.call.call_id for entry in ledger_scan.Scan(file, None, time.time()).active()] == [
         "live"
     ]
     assert file.count < len(content) / 4
     file = Counting(content)
-    assert len(list(ledger_scan.Scan(file, None).ended(time.time() - 3600))) == 2000
+    assert len(list(ledger_scan.Scan(file, None, time.time()).ended(time.time() - 3600))) == 2000
     assert file.count < len(content) / 4
 
 

@@ -97,6 +97,27 @@ def test_calls_in_flight_and_waiting(reader, provide, make_client):
     assert (total(reader, "calls.active"), total(reader, "calls.waiting")) == (0, 0)
 
 
+def test_calls_in_a_queue_their_time_there_and_their_refusals(reader):
+    def gauges():
+        return [total(reader, name) for name in ("calls.queued", "calls.waiting")]
+
+    for call_id in "abc":
+        reader.hook(event(call_id, "call_waiting", phase="waiting", requests_refused=1))
+    assert (gauges(), total(reader, "requests.refused")) == ([3, 0], 3)
+    reader.hook(event("a", "call_progressing", phase="receiving", requests_refused=4))
+    reader.hook(event("b", "call_waiting", phase="receiving", requests_refused=1))
+    assert gauges() == [1, 1]
+    reader.hook(event("a", "call_finished", requests_refused=4, waited_seconds=7.0))
+    reader.hook(event("b", "call_finished", requests_refused=1, waited_seconds=1.0))
+    reader.hook(
+        event("c", "call_finished", phase="waiting", requests_refused=2, waited_seconds=2.0)
+    )
+    reader.hook(event("never waited", "call_finished"))
+    [time_queued] = points(reader, "time_queued")
+    assert (time_queued.count, time_queued.sum) == (3, 10)
+    assert (gauges(), total(reader, "requests.refused")) == ([0, 0], 7)
+
+
 def test_no_attribute_is_unbounded(reader, provide, make_client):
     events = []
     client = make_client(on_event=events.append)

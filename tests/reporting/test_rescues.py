@@ -64,4 +64,4 @@ def test_a_spare_answers_for_an_origin_that_fails(provide, call, show):
 def test_a_call_whose_every_attempt_failed_was_not_rescued(provide, call, show):
     call(provide("disconnect", "overloaded"), rescue_until="output", max_attempts=2)
     assert json.loads(show("status", "--json"))["rescued_from"] is None
-    assert "0 rescued, 1 lost; 1 extra request" in show("report")
+    assert "0 rescued, 1 lost (http_503); " in show("report")

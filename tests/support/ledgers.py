@@ -29,8 +29,8 @@ def line(call_id, ago, elapsed=0.0, kind="call_waiting", detail=None, **call):
     return json.dumps(TEMPLATE | record).encode() + b"\n"
 
 
-def event(call_id, kind, **call):
-    return Event(kind, time.time(), CallStatus(**_call(call_id, kind, call)))
+def event(call_id, kind, detail=None, **call):
+    return Event(kind, time.time(), CallStatus(**_call(call_id, kind, call)), detail)
 
 
 FORMS = {
