@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from opentelemetry import metrics
@@ -26,13 +27,8 @@ class _Recorded:
     """What the metrics already hold of a call in flight. Each of its events repeats the facts."""
 
     attributes: _Attributes
-    waiting: bool = False
-    queued: bool = False
-    refused: int = 0
-    first_progress: bool = False
-    first_output: bool = False
-    hedged: bool = False
-    hedge_won: bool = False
+    amounts: Counter[object] = field(default_factory=Counter)
+    """What the call has added to each counter, and 1 for each histogram that has its time."""
 
 
 class MetricsHook:
@@ -93,40 +89,41 @@ class MetricsHook:
 
     def __call__(self, event: Event) -> None:
         call = event.call
-        recorded = self._in_flight.get(call.call_id)
-        if recorded is None:  # Not only at `call_started`, which a full queue may have dropped.
-            recorded = self._in_flight[call.call_id] = _Recorded(self._attributes(call))
-            self._active.add(1, recorded.attributes)
+        if call.call_id not in self._in_flight:  # Its `call_started` may have been dropped.
+            self._in_flight[call.call_id] = _Recorded(self._attributes(call))
+        recorded = self._in_flight[call.call_id]
         attributes = recorded.attributes
-        if event.first_progress_seconds is not None and not recorded.first_progress:
-            recorded.first_progress = True
-            self._first_progress.record(event.first_progress_seconds, attributes)
-        if call.first_output_seconds is not None and not recorded.first_output:
-            recorded.first_output = True
-            self._first_output.record(call.first_output_seconds, attributes)
-        if call.hedged and not recorded.hedged:
-            recorded.hedged = True
-            self._hedges_sent.add(1, attributes)
-        if call.hedge_won and not recorded.hedge_won:
-            recorded.hedge_won = True
-            self._hedges_won.add(1, attributes)
-        if call.requests_refused > recorded.refused:
-            self._refused.add(call.requests_refused - recorded.refused, attributes)
-            recorded.refused = call.requests_refused
+
+        totals = {
+            self._refused: call.requests_refused,
+            self._hedges_sent: call.hedged,
+            self._hedges_won: call.hedge_won,
+        }
+        # Events from two threads can arrive out of order, and a total must never fall.
+        amounts: dict[metrics.Counter | metrics.UpDownCounter, int] = {
+            counter: max(total, recorded.amounts[counter]) for counter, total in totals.items()
+        }
         is_queued = call.active and call.phase == "waiting"
-        if is_queued != recorded.queued:
-            recorded.queued = is_queued
-            self._queued.add(1 if is_queued else -1, attributes)
+        amounts |= {self._active: call.active, self._queued: is_queued}
         if event.type in ("call_waiting", "call_progressing", "call_finished"):
-            is_waiting = event.type == "call_waiting" and not is_queued
-            if is_waiting != recorded.waiting:
-                recorded.waiting = is_waiting
-                self._waiting.add(1 if is_waiting else -1, attributes)
+            amounts[self._waiting] = event.type == "call_waiting" and not is_queued
+        for counter, amount in amounts.items():
+            if change := amount - recorded.amounts[counter]:
+                recorded.amounts[counter] = amount
+                counter.add(change, attributes)
+
+        times = {
+            self._first_progress: event.first_progress_seconds,
+            self._first_output: call.first_output_seconds,
+            self._time_queued: None if call.active else call.waited_seconds or None,
+        }
+        for histogram, seconds in times.items():
+            if seconds is not None and not recorded.amounts[histogram]:
+                recorded.amounts[histogram] = 1
+                histogram.record(seconds, attributes)
+
         if event.type == "call_finished":
-            if call.waited_seconds:
-                self._time_queued.record(call.waited_seconds, attributes)
             del self._in_flight[call.call_id]
-            self._active.add(-1, attributes)
             self._calls.add(1, {**attributes, **_result(call)})
             if cause := call.rescued_from:
                 self._rescued.add(1, {**attributes, "httpx_liveness.rescued_from": cause})

@@ -209,20 +209,12 @@ def read_forwards(file: BinaryIO, on_progress: Callable[[int], None]) -> Iterato
 
 
 def blocks_backwards(file: BinaryIO) -> Iterator[bytes]:
-    """Runs of whole lines, last first. Of an overlong line there are only the two ends.
-
-    A run is found before it is read, since cutting and joining blocks costs more than searching.
-    """
-    position = end = file.seek(0, os.SEEK_END)
-    while position:
-        position = file.seek(max(0, position - _BLOCK))
-        if position and not file.readline(_BLOCK).endswith(b"\n"):
-            continue
-        start = file.tell()
-        if end - start > _BLOCK + _LONGEST_LINE:
-            file.seek(end - _LONGEST_LINE)
-            yield file.read(_LONGEST_LINE)
-            end = file.seek(start) + _BLOCK
-        if start < end:
-            yield file.read(end - start)
-            end = start
+    """Runs of whole lines, last first. Of an overlong line only the ends are kept."""
+    end, rest = file.seek(0, os.SEEK_END), b""
+    while end:
+        start = file.seek(max(0, end - _BLOCK))
+        block = file.read(end - start) + rest
+        if start:  # The block's first line may begin further back, so it waits for the next block.
+            rest, _, block = block.partition(b"\n")
+        end, rest = start, rest[-_LONGEST_LINE:]
+        yield block

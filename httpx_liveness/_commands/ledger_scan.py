@@ -14,10 +14,9 @@ from .ledger_reader import Entry, blocks_backwards, parse
 WINDOW = 8 * 1024 * 1024
 """Active calls are looked for in at least this much, which finds those that stopped long ago."""
 _SLACK = 10.0  # How far the lines of different writers may be out of order, in seconds.
-_MARGIN_BLOCKS = 4
 _DEFAULT_HEARTBEAT = 120.0
 
-# Each rules lines out for a fraction of the cost of parsing them.
+# Searching a line costs a fraction of parsing it, so only lines that match are parsed.
 _ANY_CALL = re.compile(rb'"call_id"')
 _IN_QUEUE = re.compile(rb'"waiting"')
 _ENDED = re.compile(rb"call_finished")
@@ -59,17 +58,14 @@ class Scan:
 
     def newest(self) -> Entry | None:
         """The call that started last."""
-        best, margin = None, _MARGIN_BLOCKS
+        best = None
         for block, entries in self._last_lines():
             for entry in entries:
                 if best is None or entry.started > best.started:
                     best = entry
-            # A call that started later has all its lines after that moment. The margin is for
-            # writers that lag.
-            if best and _ends_before(block, best.started + 1):
-                margin -= 1
-                if not margin:
-                    break
+            # A call that started later has all its lines after that moment.
+            if best and _ends_before(block, best.started - _SLACK):
+                break
         return best and self._with_queue_news(best)
 
     def active(self) -> list[Entry]:

@@ -82,7 +82,7 @@ def write_standing(queue: Standing) -> None:
     line = {
         "began": f"{subject}: calls now wait their turn{patience}",
         "holding": f"{subject}: {answered}, {waiting}, {refused}{patience}",
-        "clear": f"{subject} has cleared: {answered}, {refused}",
+        "clear": f"{subject}: no call waits any more; meanwhile {answered}, {refused}",
         "gave_up": f"gave up on the {subject}: {answered}, {waiting}, {refused}; "
         "until a call is answered, each is sent once, and gets its own response",
     }[queue.state]

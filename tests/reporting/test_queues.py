@@ -31,7 +31,8 @@ def announce(state, answered=0, cause="http_429", model="m"):
         ),
         (
             ["clear", 1, "connect", None],
-            "outage (connect) at https://a has cleared: 1 call answered, 1,500 requests refused",
+            "outage (connect) at https://a: no call waits any more; "
+            "meanwhile 1 call answered, 1,500 requests refused",
         ),
         (
             ["gave_up", 0, "http_503", "\n%s"],
