@@ -16,6 +16,7 @@ kind, slow, healthy, pings = sys.argv[1:]
 
 
 def child(client, inherited):
+    client.client.cookies = {}  # Another thread may have held the old jar's lock at the fork.
     assert client.transport.calls() == []
     assert client.transport.abort_all() == 0
     limit = {"liveness": {"stall_timeout": 0.2}}

@@ -94,7 +94,9 @@ def test_calls_and_status(provide, connect):
         "next_probe_seconds": None,
     }
     assert expected.items() <= dataclasses.asdict(newest).items()
-    assert 0 <= newest.idle_seconds <= newest.elapsed_seconds <= oldest.elapsed_seconds
+    assert 0 <= newest.idle_seconds <= newest.elapsed_seconds
+    # Each snapshot has its own instant, so the older call's must be the one that is taken later.
+    assert newest.elapsed_seconds <= client.transport.calls()[0].elapsed_seconds
     stream.close()
     assert client.transport.status() == client.transport.status()
     assert not client.transport.status().active
