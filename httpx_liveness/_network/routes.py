@@ -43,7 +43,6 @@ class Routes:
         proxies: Mapping[str, str | None],
         follows_client: bool,
         make_default_context: Callable[[], object] | None,
-        leaves_origin: bool,
     ) -> None:
         """
         Args:
@@ -51,7 +50,6 @@ class Routes:
             proxies: What the proxy variables say, by the keys of `mounts=`.
             follows_client: Whether it is for the client to say if the environment is trusted.
             make_default_context: Given if `own` has its certificates from the environment.
-            leaves_origin: Whether a hedge or a probe may go to another origin than its call.
         """
         self._own = own
         self._library = library
@@ -59,12 +57,10 @@ class Routes:
         self._proxies = proxies if any(proxies.values()) else {}
         self._follows_client = follows_client
         self._make_default_context = make_default_context
-        reads_environment = bool(self._proxies or make_default_context)
-        self._needs_client = leaves_origin or (follows_client and reads_environment)
 
     def for_call(self, request: httpx.Request) -> CallRoutes:
         """The routes of all of one call's attempts and probes. For the caller's thread or task."""
-        client = stock.sending_client() if self._needs_client else None
+        client = stock.sending_client()
         return self if client is None else _ClientRoutes(self, client, request.url)
 
     def for_url(self, url: httpx.URL) -> Route:

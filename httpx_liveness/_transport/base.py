@@ -127,7 +127,6 @@ class TransportBase(Generic[RequestT, ResponseT]):
             proxies=stock.environment_proxies(module) if reads_proxies else {},
             follows_client=follows_client,
             make_default_context=default_context if reads_certificates else None,
-            leaves_origin=True,  # A later `install` or `guard` may give any call a spare.
         )
         self._state = TransportState(
             library=library,
