@@ -4,6 +4,11 @@ It stands in for httpcore's pool, whose wait cannot be aborted, which shares HTT
 although it cannot end one stream alone, and which takes a connection back before the call on it
 knows that it is over. Here a connection belongs to one lease until that is released, so a late
 abort finds nothing to cut. No step depends on the number of calls in flight.
+
+It also keeps a connection whose response was closed at its answer's last frame, once the rest of
+the body has been drained. The stock transport closes those, so it never meets the servers that
+close after each stream without saying so. To be as safe, the pool lends a drained connection only
+when its origin is known to leave them open. It finds that out by keeping one unused, on trial.
 """
 
 from __future__ import annotations
@@ -16,6 +21,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._runtime import clock
+from .._runtime.memory import recall
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock
 from .._typing import PoolLimits
@@ -28,6 +34,20 @@ if TYPE_CHECKING:
 
 POOL_REQUEST = "httpx_liveness.pool_request"
 """The request extension that carries a `PoolRequest` through the stock transport to the pool."""
+
+TRIAL_SECONDS = 2.0
+"""How long a drained connection must stay open, unused, before its origin's are lent."""
+
+
+class OriginRecord:
+    """What the process knows of one origin's drained connections. Each flag is only ever set."""
+
+    has_left_one_open = False
+    has_dropped_one = False
+    """Whether one failed a request, which overrules any trial."""
+
+    def after_fork(self) -> None:
+        """What the parent has learnt holds for its child too."""
 
 
 class Key(NamedTuple):
@@ -47,6 +67,10 @@ class Connection:
     wire: Wire
     was_drained: bool = False
     """Whether its last response was closed before its end, so that stock would not reuse it."""
+
+    @property
+    def record(self) -> OriginRecord:
+        return recall(OriginRecord, self.key.origin)
 
     @property
     def is_stale(self) -> bool:
@@ -177,7 +201,6 @@ class Pool(StandIn):
         self._max = _or_unlimited(limits.max_connections)
         self._max_idle = _or_unlimited(limits.max_keepalive_connections)
         self._expiry = _or_unlimited(limits.keepalive_expiry)
-        self._closes_after_streams: set[tuple[bytes, bytes, int]] = set()
         self._wires: weakref.WeakSet[Wire] = weakref.WeakSet()
         self.after_fork()
         reset_after_fork(self)
@@ -194,11 +217,14 @@ class Pool(StandIn):
         self._unwoken: set[Lease] = set()
         self._idle: dict[Connection, float] = {}  # With the time it came back. Oldest first.
         self._draining: dict[Connection, float] = {}
+        self._on_trial: dict[Connection, float] = {}  # One for each origin, at most.
+        self._unused = (self._draining, self._on_trial, self._idle)  # In the order they give way.
 
     @property
     def connections(self) -> list[Core]:
         """As httpcore's pool has it."""
-        return [one.core for one in (*self._in_use.values(), *self._draining, *self._idle)]
+        groups = (self._in_use.values(), *self._unused)
+        return [connection.core for group in groups for connection in list(group)]
 
     # Slots.
 
@@ -248,7 +274,8 @@ class Pool(StandIn):
             self._unwoken.discard(waiter)
 
     def _first_in_queue(self) -> Lease | None:
-        for lease in self._queue:  # A handler could run between `iter` and `next`.
+        # Not `next(iter(...))`: a signal handler could change the queue between those two calls.
+        for lease in self._queue:
             return lease
         return None
 
@@ -277,15 +304,31 @@ class Pool(StandIn):
         return DrainingConnection(self, connection)
 
     def finish_draining(self, connection: Connection, *, reuse: bool) -> None:
+        record, origin = connection.record, connection.key.origin
         with self._lock:
-            if not self._take(self._draining, connection):  # It has been cut, or is another call's.
+            if not self._take(self._draining, connection):  # The pool has cut it, to make room.
                 return
-            is_trusted = connection.key.origin not in self._closes_after_streams
-            if reuse and is_trusted and connection.core.is_available():
+            if reuse and not record.has_dropped_one and connection.core.is_available():
                 connection.was_drained = True
-                self._idle[connection] = clock.awake()
-                return
-        connection.discard(reset=True)  # A server that is still writing would not notice less.
+                # HTTP/2 needs no trial, since the stock transport keeps those connections too.
+                if record.has_left_one_open or connection.wire.is_http2:
+                    self._idle[connection] = clock.awake()
+                    return
+                if all(other.key.origin != origin for other in list(self._on_trial)):
+                    self._on_trial[connection] = clock.awake()
+                    return
+        connection.discard(reset=not reuse)  # Only a reset stops a server that is still writing.
+
+    def _end_trials(self) -> None:
+        """Judge each connection that has been on trial for long enough."""
+        for connection, since in self._on_trial.copy().items():
+            if clock.awake() - since >= TRIAL_SECONDS and self._take(self._on_trial, connection):
+                # A server has nothing to say on an idle connection, except that it has closed it.
+                if connection.wire.is_stranded or connection.wire.get_extra_info("is_readable"):
+                    connection.discard()
+                else:
+                    connection.record.has_left_one_open = True
+                    self._idle[connection] = clock.awake()
 
     # Connections.
 
@@ -305,6 +348,7 @@ class Pool(StandIn):
         key = Key((origin.scheme, origin.host, origin.port), lease.route.pool, place)
         if self._must_wait(lease):
             raise lease.route.httpcore.PoolTimeout()
+        self._end_trials()
         while not lease.is_released:
             idle = None if lease.fresh else self._take_idle(key)
             connection = idle or self._new_connection(key, lease.route, origin, new_wire())
@@ -324,14 +368,16 @@ class Pool(StandIn):
         raise lease.route.httpcore.ConnectError("The call has ended")
 
     def _note_drop(self, lease: Lease, connection: Connection) -> None:
-        """The server has dropped `connection` before any response. It may have acted on the
-        request, so that fails, but no later one is to fail on a connection that stock would lack.
+        """The server has dropped `connection` before any response.
+
+        It may have acted on the request, so this call fails. No later call should fail on a
+        connection that the stock transport would not have had, so cut the idle ones of that kind.
         """
         if lease.is_released:  # It was we who cut it.
             return
         origin = connection.key.origin
-        if connection.was_drained:  # Some servers close after each stream, and do not say so.
-            self._closes_after_streams.add(origin)
+        if connection.was_drained:
+            connection.record.has_dropped_one = True
         if connection.was_drained or connection.wire.is_http2:
             for other in list(self._idle):
                 is_alike = other.was_drained or other.wire.is_http2
@@ -343,15 +389,15 @@ class Pool(StandIn):
     ) -> Connection:
         with self._lock:
             self._wires.add(wire)
-        for spare in (self._draining, self._idle):
-            for connection in list(spare):
-                if connection.wire.is_stranded and self._take(spare, connection):
+        for unused in self._unused:
+            for connection in list(unused):
+                if connection.wire.is_stranded and self._take(unused, connection):
                     connection.discard()
         return Connection(key, route.connection(origin, wire), wire)
 
-    def _take(self, spare: dict[Connection, float], connection: Connection) -> bool:
+    def _take(self, unused: dict[Connection, float], connection: Connection) -> bool:
         with self._lock:
-            return spare.pop(connection, None) is not None
+            return unused.pop(connection, None) is not None
 
     def _take_idle(self, key: Key) -> Connection | None:
         for connection in reversed(list(self._idle)):
@@ -360,20 +406,22 @@ class Pool(StandIn):
         return None
 
     def _trim(self) -> None:
+        """Cut the unused connections that have expired, or for which there is no room."""
+        self._end_trials()  # First, or a call that outlasts the expiry would spoil every trial.
         room = min(self._max_idle, self._max - len(self._in_use))
-        for spare in filter(None, (self._draining, self._idle)):
-            for connection, since in spare.copy().items():
-                has_room = len(self._draining) + len(self._idle) <= room
+        for unused in filter(None, self._unused):
+            for connection, since in unused.copy().items():
+                has_room = sum(map(len, self._unused)) <= room
                 if has_room and clock.awake() - since <= self._expiry:
                     break
-                if self._take(spare, connection):
+                if self._take(unused, connection):
                     connection.discard()
 
     def _cut_all(self) -> list[Wire]:
         with self._lock:
             wires = list(self._wires)  # First: the list may be all that keeps an idle one alive.
-            self._idle.clear()
-            self._draining.clear()
+            for unused in self._unused:
+                unused.clear()
         for wire in wires:
             wire.cut()
         return wires

@@ -1,8 +1,11 @@
-"""The rest of a body that was closed at its answer's last frame.
+"""Reads the rest of a body that was closed at its answer's last frame, to keep the connection.
 
-SDKs close the response there, a moment before the body's end. Reading on to that end saves the
-next call a connection. That is done at once as far as it needs no wait, and then in a thread or a
-task. The call is over by then, and the pool may drop the connection whenever it likes.
+An SDK closes the response as soon as it sees that frame, such as `[DONE]`. The few bytes that end
+the HTTP body are then still unread, and a connection cannot be reused until they have been.
+
+Usually they have already arrived, and `close` reads them itself. If not, a thread or a task waits
+for them, so that `close` never does. The call is over by then. The pool may cut the connection at
+any time, and any failure here only means that the connection is not reused.
 """
 
 from __future__ import annotations
@@ -23,10 +26,14 @@ if TYPE_CHECKING:
     import httpx
 
 _MOST_CHUNKS_IN_CLOSE = 4
+"""A server that floods the body with pings always has more at hand, and would hold up `close`."""
 
 
 class Drain:
-    """One thread or task at a time uses it. One of the two ways to `read` must follow."""
+    """Whoever makes one must call `read` or `aread`, which gives the connection back to the pool.
+
+    Either method runs twice at most: inside `close`, and then on the helper that it hands on to.
+    """
 
     def __init__(self, draining: DrainingConnection, attempt: Attempt, seconds: float) -> None:
         assert attempt.head is not None
@@ -37,7 +44,7 @@ class Drain:
         self._progress = BodyProgress(attempt.head.media, [], dialect=attempt.info.dialect)
         self._chunks = 0
         self._has_helper = False
-        self._wire.end_reads_at(clock.awake())
+        self._wire.end_reads_at(clock.awake())  # Inside `close`, a read may not wait at all.
 
     def read(self, stream: httpx.SyncByteStream, chunks: Iterator[bytes]) -> None:
         is_clean = is_handed_on = False
@@ -77,9 +84,9 @@ class Drain:
 
     @property
     def _needs_a_helper(self) -> bool:
-        """Whether the next read could keep `close` waiting.
+        """Whether the next read would have to wait, which `close` must not.
 
-        If it seems not to and would, it fails at once, and only the connection is lost.
+        This is a guess. If it is wrong, the read times out at once and the connection is cut.
         """
         if self._has_helper:
             return False
@@ -91,7 +98,7 @@ class Drain:
         self._wire.end_reads_at(self._deadline)
 
     def _is_harmless(self, chunk: bytes) -> bool:
-        """False if the answer goes on after all, or the time is up."""
+        """False if the chunk has more of the answer after all, or if the time is up."""
         self._chunks += 1
         if chunk:
             self._progress.add((0.0, 0.0), chunk)
@@ -104,6 +111,9 @@ class Drain:
 
 
 async def run_out(chunks: AsyncIterator[bytes]) -> None:
-    """Let httpcore's nested generators meet a cut wire. Dropped half-way, they make trio warn."""
+    """Read on until the wire, which has been cut, raises.
+
+    That unwinds httpcore's nested async generators. trio warns of any that are dropped half-way.
+    """
     async for _ in chunks:
         pass

@@ -12,7 +12,7 @@ import httpcore
 import httpx
 import pytest
 import truststore
-from support.bodies import DONE, in_turn, sends, token
+from support.bodies import DONE, sends, token
 from support.checks import ends_at
 from support.clients import CHAT, Client, eventually, read_and_close, spare, transport_class
 
@@ -340,7 +340,7 @@ def test_a_handshake_through_a_patch_can_be_aborted(connects, connect, listener)
         assert isinstance(future.exception(5), CallAborted) and connects
 
 
-def test_a_connection_through_a_patch_is_kept(connects, connect, provide):
+def test_a_connection_through_a_patch_is_kept(known_to_keep, connects, connect, provide):
     client, url = connect(), provide("healthy").url
     for _ in range(2):
         read_and_close(client, url)
@@ -363,26 +363,3 @@ def test_a_stream_that_a_patch_returns_does_the_io(make_client, monkeypatch):
         httpcore.SyncBackend, "connect_tcp", lambda *_, **__: httpcore.MockStream(answer)
     )
     assert make_client().fetch("https://127.0.0.1:9").body == b"mock"
-
-
-# Connections that the stock transport would not have had.
-
-
-def test_a_server_that_closes_after_each_stream_fails_one_call_at_most(connect, serve):
-    def closes_unasked(peer):
-        body = token() + DONE
-        peer.read_body()
-        peer.start("text/event-stream")
-        peer.sock.sendall(b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body))
-        peer.sock.recv(1)  # The close comes just too late for the client to see it beforehand.
-        peer.hang_up()
-
-    client, failures = connect(), 0
-    url = serve(handle := in_turn(closes_unasked)).url
-    for _ in range(6):
-        try:
-            read_and_close(client, url)
-        except client.lib.TransportError:
-            failures += 1
-        eventually(lambda: spare(client)[0] == 0)
-    assert (failures, len(handle.seen)) == (1, 5)

@@ -11,6 +11,8 @@ from support.bodies import DONE, PING, in_turn, plays, sends, token
 from support.checks import posix_only, python
 from support.clients import CHAT, eventually, read_and_close, spare
 
+pytestmark = pytest.mark.usefixtures("known_to_keep")
+
 ANSWER = token("mine") + DONE
 NEXT = sends(token("next"), DONE)
 
@@ -156,6 +158,8 @@ def test_a_forked_child_leaves_it_to_the_parent(serve):
     program = """
 import os, sys
 from support.clients import Client, eventually, read_and_close, spare
+from httpx_liveness._network.pool import OriginRecord
+OriginRecord.has_left_one_open = True
 with Client("httpx-sync", verify=False, drain_timeout=30) as client:
     read_and_close(client, sys.argv[1])
     if (pid := os.fork()) == 0:

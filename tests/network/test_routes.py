@@ -25,6 +25,8 @@ from httpx_liveness import (
 from httpx_liveness._network.keepalive import SocketOptions
 from httpx_liveness.testing import Fault, FaultyProvider
 
+pytestmark = pytest.mark.usefixtures("known_to_keep")
+
 FAULTS = (
     "healthy",
     "comment_pings",
