@@ -17,7 +17,7 @@ from .._runtime import clock
 from .._runtime.threads import Lock, log_error
 from .._watchdog.supervisor import supervisor
 from . import ctrl_c
-from .line import Line, Pass, Ticket
+from .line import Line, Ticket
 from .resends import Resends
 from .standing import Bulletin, Standing, listeners
 
@@ -49,7 +49,10 @@ class _Keeper(ABC):
 
     @abstractmethod
     def _admit(self, now: float) -> list[Callback]:
-        """Take the calls whose turn has come from `waiters`. Returns what tells them."""
+        """Take the calls whose turn has come from `waiters`. Returns what tells them.
+
+        A call that was interrupted as it asked may have no waiter. Its `leave` frees its turn.
+        """
 
     @abstractmethod
     def _next_admission(self, now: float) -> float: ...
@@ -120,15 +123,15 @@ class Queue(_Keeper):
             return Standing(self._origin, self._model, state, *counts, cause, left)
 
     def _admit(self, now: float) -> list[Callback]:
-        callbacks = [self._hand_over(pass_) for pass_ in self.line.admit(now)]
+        callbacks: list[Callback] = []
+        for pass_ in self.line.admit(now):
+            self.pause_callbacks.pop(pass_.ticket, None)
+            if waiter := self.waiters.pop(pass_.ticket, None):
+                callbacks.append(partial(waiter.on_admission, pass_))
         if self.line.is_paused(now):
             callbacks += self.pause_callbacks.values()
             self.pause_callbacks.clear()
         return callbacks
-
-    def _hand_over(self, pass_: Pass) -> Callback:
-        self.pause_callbacks.pop(pass_.ticket, None)
-        return partial(self.waiters.pop(pass_.ticket).on_admission, pass_)
 
     def _next_admission(self, now: float) -> float:
         if self.pause_callbacks and self.line.is_paused(now):
@@ -144,7 +147,8 @@ class ResendGate(_Keeper):
         self.resends = Resends()
 
     def _admit(self, now: float) -> list[Callback]:
-        return [self.waiters.pop(ticket).on_admission for ticket in self.resends.admit(now)]
+        waiters = [self.waiters.pop(ticket, None) for ticket in self.resends.admit(now)]
+        return [waiter.on_admission for waiter in waiters if waiter]
 
     def _next_admission(self, now: float) -> float:
         return self.resends.next_admission(now)

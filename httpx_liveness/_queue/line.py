@@ -22,7 +22,7 @@ from .window import LATEST_ACCEPTANCE, LONGEST_BACK_OFF, Window, delay
 
 _FIRST_PATIENCE = 120.0
 _PATIENCE_ONCE_ANSWERED = 600.0  # A run that is under way has much to lose.
-_NARROW = 8
+_WIDE = 8
 
 _numbers = itertools.count()
 
@@ -35,6 +35,7 @@ class Ticket:
         """An older call has a lower one."""
         self.first_refused: float = earlier.first_refused if earlier else inf
         self.refusals: int = earlier.refusals if earlier else 0
+        self.last_refused = inf
         self.not_before = -inf
         self.passes: set[Pass] = set()
 
@@ -60,6 +61,7 @@ class Line:
         self.has_given_up = False
         self.patience = _FIRST_PATIENCE if patience is None else patience
         self._adapts = patience is None
+        self._has_answered = False
         self._resting: list[tuple[float, int, Ticket]] = []  # By the end of a call's own delay.
         self._ready: list[tuple[int, int, Ticket]] = []  # By age.
         # Passes, each in the order in which they came here. The last two are not yet accepted.
@@ -67,6 +69,7 @@ class Line:
         self._unwritten: OrderedDict[Pass, None] = OrderedDict()
         self._written: OrderedDict[Pass, None] = OrderedDict()
         self._refusing_since = inf  # The first refusal since the last answer.
+        self._slowest_refusal = 0.0  # Likewise since the last answer.
         self._youngest_refused = -1
         self._served: list[tuple[int, float]] = []  # See `_note_served`.
 
@@ -163,7 +166,8 @@ class Line:
         pass_.is_answered = True
         self._accept(pass_)
         self._note_served(pass_.ticket, now)
-        self._refusing_since, self.has_given_up = inf, False
+        self._refusing_since, self.has_given_up, self._has_answered = inf, False, True
+        self._slowest_refusal = 0.0
         if self._adapts:
             self.patience = _PATIENCE_ONCE_ANSWERED
         return True
@@ -179,10 +183,12 @@ class Line:
         if self.has_given_up or (hint or 0) > max(self.seconds_left(ticket, now), LONGEST_BACK_OFF):
             return False
         self._refusing_since = min(self._refusing_since, now)
+        self._slowest_refusal = max(self._slowest_refusal, now - pass_.granted)
         self._youngest_refused = max(self._youngest_refused, ticket.number)
         ticket.first_refused = min(ticket.first_refused, now)
         ticket.refusals += 1
         self._slow_down(pass_, hint, now, jitter)
+        ticket.last_refused = now
         self._give_up_if_due(now)
         return not self.has_given_up and self.seconds_left(ticket, now) > 0
 
@@ -190,7 +196,7 @@ class Line:
         """An attempt is over, and was not refused."""
         if pass_ not in self._under_way:
             return
-        if pass_.is_answered or now - pass_.granted > LATEST_ACCEPTANCE:
+        if self._is_being_served(pass_, now):
             self._note_served(pass_.ticket, now)
         if pass_.is_answered:
             # The limit may be on calls in flight. If so, this call caused the refusals so far.
@@ -200,13 +206,17 @@ class Line:
 
     def _slow_down(self, pass_: Pass, hint: float | None, now: float, jitter: float) -> None:
         ticket, window, has_hint = pass_.ticket, self.window, hint is not None
-        window.narrow(has_hint=has_hint, was_accepted=pass_.is_accepted, took=now - pass_.written)
+        # A gateway may throttle one tenant of a key. If other calls were answered while this one
+        # sat out a long hint, the limit is its own, and nobody else should wait.
+        others_were_answered = ticket.last_refused < self._refusing_since
+        if not (others_were_answered and (hint or 0) > LONGEST_BACK_OFF and window.size >= _WIDE):
+            took = now - pass_.written
+            window.narrow(has_hint=has_hint, was_accepted=pass_.is_accepted, took=took)
         # Under a limit on tokens, small requests would use up what a large one is waiting for, so
-        # the whole queue waits with it. But a wide window, or a fourth refusal, suggests that the
-        # limit is that one caller's, and then nobody else should wait.
-        may_starve = has_hint and window.size < _NARROW and ticket.refusals in (2, 3)
+        # the whole queue waits with it. It does so only twice, in case the call can never succeed.
+        may_starve = has_hint and window.size < _WIDE and ticket.refusals in (2, 3)
         if window.size < 1 or may_starve:
-            window.pause(hint, now, jitter)
+            window.pause(hint, now, jitter, has_answered=self._has_answered)
         else:
             wait = delay(hint, ticket.refusals - 1, jitter)
             ticket.not_before = now + max(hint or 0, min(wait, self.seconds_left(ticket, now)))
@@ -243,7 +253,7 @@ class Line:
 
     def _gives_up_at(self, now: float) -> float:
         oldest = _first(self._under_way)
-        if self.has_given_up or (oldest and now - oldest.granted > LATEST_ACCEPTANCE):
+        if self.has_given_up or (oldest and self._is_being_served(oldest, now)):
             return inf
         return self._refusing_since + self.patience
 
@@ -260,9 +270,14 @@ class Line:
             since = max(since, self._served[older - 1][1])
         if since + self.patience <= now:  # Only now is it worth a look at every attempt.
             for pass_ in list(self._under_way):
-                if pass_.ticket.number < ticket.number and now - pass_.granted > LATEST_ACCEPTANCE:
+                if pass_.ticket.number < ticket.number and self._is_being_served(pass_, now):
                     return now
         return since
+
+    def _is_being_served(self, pass_: Pass, now: float) -> bool:
+        """An answer that is not streamed shows nothing until its end, but outlasts any refusal."""
+        longest_refusal = max(LATEST_ACCEPTANCE, 2 * self._slowest_refusal)
+        return pass_.is_answered or now - pass_.granted > longest_refusal
 
     def _note_served(self, ticket: Ticket, now: float) -> None:
         """Keep enough to tell a refused call when an older one was last served.

@@ -12,11 +12,12 @@ from math import inf
 _FIRST_SIZE = 64.0
 _GAIN = 0.25
 _LOSS_WITH_HINT = 1.0
-_LOSS_WITHOUT_HINT = 0.25  # It may be a random failure, which is no reason to slow down.
+_LOSS_WITHOUT_HINT = 0.3  # It may be a random failure, which is no reason to slow down.
 _SOONEST_ACCEPTANCE = 0.5
 LATEST_ACCEPTANCE = 10.0
 _SHORTEST_BACK_OFF = 0.5
 LONGEST_BACK_OFF = 15.0
+_LONGEST_PAUSE_AT_FIRST = 4.0
 _HINTS_TRUSTED = 5
 
 
@@ -30,8 +31,8 @@ def delay(hint: float | None, earlier_waits: int, jitter: float) -> float:
     return max(hint + jitter * min(hint / 4, 1.0), shortest)
 
 
-def _back_off(doublings: int, jitter: float) -> float:
-    shortest = min(_SHORTEST_BACK_OFF * 2.0 ** min(doublings, 8), LONGEST_BACK_OFF / 2)
+def _back_off(doublings: int, jitter: float, longest: float = LONGEST_BACK_OFF) -> float:
+    shortest = min(_SHORTEST_BACK_OFF * 2.0 ** min(doublings, 8), longest / 2)
     return shortest * (1 + jitter)
 
 
@@ -65,14 +66,20 @@ class Window:
         self.size = max(0.0, self.size - loss - (_GAIN if was_accepted else 0.0))
         self.accept_after = min(max(_SOONEST_ACCEPTANCE, 2 * took), LATEST_ACCEPTANCE)
 
-    def pause(self, hint: float | None, now: float, jitter: float) -> None:
+    def pause(self, hint: float | None, now: float, jitter: float, *, has_answered: bool) -> None:
+        """Send nothing for the `hint`, or else for a back-off.
+
+        A queue that has had no answer yet soon gives up. Other processes may be taking all that
+        the limit allows, so it tries more often, to get its share in time.
+        """
         # Attempts that were sent together are refused together, and make one pause between them.
         is_new = now >= self.paused_until
-        ends = now + delay(hint, self._pauses, jitter)
         if hint is not None:
+            ends = now + delay(hint, self._pauses, jitter)
             self._hinted_pause_ends = max(self._hinted_pause_ends, ends)
         elif is_new:
-            self._guessed_pause_ends = ends
+            longest = LONGEST_BACK_OFF if has_answered else _LONGEST_PAUSE_AT_FIRST
+            self._guessed_pause_ends = now + _back_off(self._pauses + 1, jitter, longest)
         if is_new:
             self._pauses += 1
 
