@@ -119,7 +119,7 @@ class AsyncBackendWire(AsyncWire):
         server_hostname: str | None = None,
         timeout: float | None = None,
     ) -> AsyncBackendWire:
-        with self._lock:  # Waits out a stranger's shutdown.
+        with self._lock:  # Another thread may be in the middle of a shutdown.
             self._begin("ConnectError")
             self._starting_tls = True
         try:

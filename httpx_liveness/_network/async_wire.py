@@ -1,9 +1,13 @@
 """What the two async wires share.
 
 The descriptor rule of `guarded_socket.py`, for a socket that belongs to an event loop: only the
-loop's thread releases it, and says so first, under a lock. Under that lock a stranger only shuts it
-down, so the server sees the call go although the loop is busy or stopped. Once the loop is closed
-nobody can be using the descriptor, and a cut from any thread releases it.
+loop's thread releases the descriptor, and it first marks the socket as closed, under a lock. Any
+other thread takes that lock and only shuts the socket down, so the server sees the call go even if
+the loop is busy or stopped. Once the loop is closed nobody can be using the descriptor, and a cut
+from any thread releases it.
+
+uvloop's `close()` is the one gap. It releases descriptors without notice, so an abort from another
+thread at that very instant could shut down an unrelated socket.
 """
 
 from __future__ import annotations

@@ -65,7 +65,7 @@ async def connect_tcp(host: str, port: int, local_address: str | None) -> Asynci
             raise OSError("All connection attempts failed") from failures.pop()
         return opened.pop(0)
     finally:
-        failures.clear()  # Their tracebacks lead back here.
+        failures.clear()  # Their tracebacks refer to this frame, which would make a cycle.
         for loser in opened:
             loser.abort()
 

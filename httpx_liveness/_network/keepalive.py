@@ -102,7 +102,7 @@ class TCPInfo(NamedTuple):
 
     closed: bool
     unanswered: bool
-    """The kernel is repeating itself. A live peer with a full window still answers."""
+    """The kernel has had to resend data or probes. A live peer with a full window answers those."""
     backlog: bool
     """Some of what we wrote has not left yet."""
     since_sent: float

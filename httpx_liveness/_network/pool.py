@@ -419,7 +419,7 @@ class Pool(StandIn):
 
     def _cut_all(self) -> list[Wire]:
         with self._lock:
-            wires = list(self._wires)  # First: the list may be all that keeps an idle one alive.
+            wires = list(self._wires)  # First, since `_wires` holds the idle ones only weakly.
             for unused in self._unused:
                 unused.clear()
         for wire in wires:

@@ -16,7 +16,8 @@ from .keepalive import SocketOptions, TCPInfo, peer_given_up
 
 _WRITE_PIECE = 1024 * 1024  # An upload is seen to move each time that a piece has gone.
 _LAST_CHUNK = b"0\r\n\r\n"
-_MOST_LATE_READS = 8  # A read with no time left still takes what has come, which a flood renews.
+_MOST_LATE_READS = 8
+"""A read with no time left still returns what has arrived, so under a flood none would time out."""
 _HTTP2_DATA_AND_HEADERS = (b"\x00", b"\x01")
 
 

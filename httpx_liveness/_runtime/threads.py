@@ -5,10 +5,12 @@ and so come back in. A finalizer can run anywhere, and gevent can kill a greenle
 waits. `threading.Event`, `Condition` and `queue.Queue` survive none of this, so the package
 uses what is here, by three rules:
 
-- A lock is taken only by `with`, and nothing under it waits or takes a different lock. Only a
-  `BodyProgress`'s lock covers user code, which is why the supervisor never waits for that one.
+- A lock is taken only by `with`, and nothing under it waits or takes a different lock.
 - A step that takes something publishes it first, and then checks whether it is still wanted.
 - A step that gives something back can be run again.
+
+One point stays unsafe, as in any Python code: an exception that lands as a lock's `__enter__`
+returns leaves that lock held.
 """
 
 from __future__ import annotations
@@ -86,11 +88,11 @@ class Mailbox(Generic[Item]):
         left = inf if timeout is None else max(0.0, timeout)
         deadline = clock.awake() + left
         while queue is self._queue:
-            # No wait of a greenlet's can be ended safely from everywhere, so it looks instead.
+            # A greenlet cannot be woken safely from another thread or a handler, so it polls.
             greenlets = green.runtime()
             try:
-                # On older Pythons a short wait can last for ever, unless a try that does not
-                # wait has come first: it may run out while it clears the last item's signal.
+                # Try without waiting first. On older Pythons, a short timeout can run out while
+                # `get` clears the signal that the last item left, and `get` then waits for ever.
                 with contextlib.suppress(Empty):
                     return queue.get_nowait()
                 return queue.get(timeout=0 if greenlets else min(left, max_block_seconds()))
@@ -119,8 +121,9 @@ def max_block_seconds() -> float:
 class OnDemandThread:
     """At most one thread, which calls `turn` until that returns False.
 
-    Anybody may make work visible to `has_work`, and then call `ensure`. That records nothing until
-    a thread has started, so at worst it starts one too many, which finds the post taken and leaves.
+    Anybody may make work visible to `has_work`, and then call `ensure`. `ensure` records nothing
+    until a thread has started, so an interrupt cannot leave a thread recorded that does not exist.
+    At worst two threads start. The second finds that the first holds the `_post`, and leaves.
     """
 
     def __init__(self, name: str, turn: Callable[[], bool], has_work: Callable[[], bool]) -> None:
@@ -168,5 +171,5 @@ class OnDemandThread:
                     sleep(_RETRY_SECONDS)
         finally:
             post.clear()
-            if self._has_work():  # Whoever added it a moment ago counted on this thread.
+            if self._has_work():  # Its caller saw this thread still running, and started none.
                 self.ensure()
