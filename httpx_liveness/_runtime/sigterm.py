@@ -34,6 +34,9 @@ class _Interception:
     def after_fork(self) -> None:
         if self._pipe:  # The thread that reads it has stayed with the parent.
             self._stop()
+            # That has also removed any handler that the program set after ours.
+            if (handler := signal.getsignal(signal.SIGTERM)) not in (signal.SIG_DFL, None):
+                signal.signal(signal.SIGTERM, handler)
             for descriptor in self._pipe:
                 os.close(descriptor)
             self._pipe = ()
