@@ -20,9 +20,19 @@ DSPY_CLIENTS = {
     "dspy._vendor.lm15.transports._sync": "StdlibTransport",
     "dspy._vendor.lm15.transports._async": "StdlibAsyncTransport",
 }
-LITELLM = "litellm"
+CONNECTIONS = ("http.client", "urllib3.connection")
+AIOHTTP = "aiohttp.client"
+LITELLM = "litellm.llms.custom_httpx.aiohttp_transport"
 GENAI = "google.genai._api_client"
-WATCHED = (*LIBRARIES, LITELLM, GENAI, *DSPY_CLIENTS)
+LANGCHAIN_OPENAI = "langchain_openai.chat_models.base"
+LANGCHAIN_ANTHROPIC = "langchain_anthropic._stream_timeout"
+WATCHED = (
+    *(*LIBRARIES, *CONNECTIONS, *DSPY_CLIENTS),
+    *(AIOHTTP, LITELLM, GENAI, LANGCHAIN_OPENAI, LANGCHAIN_ANTHROPIC),
+)
+
+from_run: list[str] = []
+"""The arguments that `run` has for `install`, as JSON, until the first `install` takes them."""
 
 
 class _Watcher:

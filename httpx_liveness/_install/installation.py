@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -14,18 +15,19 @@ from .._network import stock
 from .._network.keepalive import TCPKeepalive
 from .._policy import ambient
 from .._policy.ambient import Arguments, check_arguments
-from .._policy.precedence import Tables
+from .._policy.tables import Tables
 from .._progress.readings import IsProgress
 from .._reporting.ledger import chosen_ledger
 from .._reporting.reporter import flush
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock, sleep
-from .._settings import Settings, from_environment
+from .._settings import Layer, Settings, from_environment
 from .._typing import Unpack
 from . import unguarded
 from .hooks import GUARD_ARGUMENTS, Hooks
-from .imports import LIBRARIES, WATCHED, watcher
-from .switches import SWITCHES, Change, lift_chunk_timers
+from .imports import LIBRARIES, WATCHED, from_run, watcher
+from .patch import Change
+from .switches import CHUNK_TIMERS, SWITCHES
 
 
 class _Client(Protocol):
@@ -41,12 +43,61 @@ class _Client(Protocol):
 ClientT = TypeVar("ClientT", bound=_Client)
 
 
+class _Given:
+    """The arguments of one call of `install` or `guard`, checked.
+
+    They depend on neither the caller's tables nor its directory, which may change.
+    """
+
+    def __init__(
+        self, tables: Tables, on_event: OnEvent | None, ledger: object, **for_transport: Any
+    ) -> None:
+        check_arguments(**for_transport)
+        self._tables = tables
+        self._hooks = None if on_event is None else event_hooks(on_event)
+        self._names_ledger = ledger is not None
+        self._ledger = os.path.abspath(path) if (path := chosen_ledger(ledger)) else None
+        self._for_transport = {k: value for k, value in for_transport.items() if value is not None}
+
+    def over(self, earlier: Arguments | None) -> Arguments:
+        """What was not named here stays as it is in `earlier`."""
+        if earlier is None:
+            hooks = self._hooks or ()
+            return Arguments(self._tables, hooks, self._ledger, self._for_transport, first=None)
+        return Arguments(
+            tables=earlier.tables.updated(self._tables),
+            hooks=earlier.hooks if self._hooks is None else self._hooks,
+            ledger=self._ledger if self._names_ledger else earlier.ledger or self._ledger,
+            for_transport={**earlier.for_transport, **self._for_transport},
+            first=earlier.first or earlier,
+        )
+
+
+def _given_by_run(text: str) -> _Given:
+    settings = json.loads(text)
+    hosts, models = settings.pop("hosts", {}), settings.pop("models", {})
+    ledger, keepalive = settings.pop("ledger", None), settings.pop("tcp_keepalive", None)
+    # Agents keep keys from the commands that they start. Such a child is still guarded.
+    for host, entry in hosts.items():
+        variable = entry.get("spare", {}).get("api_key_env", "").strip()
+        if variable and not os.environ.get(variable, "").strip():
+            del entry["spare"]
+            unguarded.warn_of_lost_spare(host, variable)
+    return _Given(Tables.checked(settings, hosts, models), None, ledger, tcp_keepalive=keepalive)
+
+
+def _holds_all_answers(tables: Tables, from_variables: Layer) -> bool:
+    default = (from_variables | tables.base).get("rescue_until")
+    others = (layer.get("rescue_until", default) for _, layer in tables.hosts + tables.models)
+    return {default, *others} == {"end"}
+
+
 class _Installation:
     """What has been changed in the process's libraries. The lock covers it all."""
 
     def __init__(self) -> None:
         self._changes: dict[ModuleType, list[Change]] = {}
-        self._timers: list[Change] = []
+        self._holds_all_answers = False
         self._with_guarded_clients: set[ModuleType] = set()
         self.after_fork()
         reset_after_fork(self)
@@ -54,12 +105,20 @@ class _Installation:
     def after_fork(self) -> None:
         self._lock = Lock()
 
-    def begin(self, arguments: Arguments, *, holds_whole_answers: bool) -> None:
+    def begin(self, given: _Given) -> None:
+        # These two may warn, and so run the program's code, which must not find the lock taken.
+        from_variables = from_environment(os.environ)
+        by_run = [_given_by_run(text) for text in from_run]
         with self._lock:
-            ambient.installed = arguments
+            earlier = ambient.installed
+            if from_run:  # Unless another thread has taken them meanwhile.
+                earlier = by_run[0].over(earlier)
+                from_run.clear()
+            ambient.installed = arguments = given.over(earlier)
             watcher.start(self._on_import)
-            _remove(self._timers)
-            self._timers = lift_chunk_timers() if holds_whole_answers else []
+            self._holds_all_answers = _holds_all_answers(arguments.tables, from_variables)
+            for module in [one for one in self._changes if one.__name__ in CHUNK_TIMERS]:
+                _remove(self._changes.pop(module))  # They are made again below, if still wanted.
         for name in WATCHED:
             # The watcher reports one that it is loading, once that is whole. For any other that
             # some thread is still importing, `import_module` waits.
@@ -70,15 +129,16 @@ class _Installation:
         with self._lock:
             ambient.installed = None
             watcher.stop()
-            _remove(self._timers)
+            from_run.clear()
             for module in self._changes.keys() - self._with_guarded_clients:
                 _remove(self._changes.pop(module))
 
-    def keep_patched(self, library: ModuleType) -> None:
-        """For good, since a guarded client may outlive any `uninstall`."""
+    def guard(self, client: object, library: ModuleType, given: _Given) -> None:
+        """The library stays patched for good, since the client may outlive any `uninstall`."""
         with self._lock:
             self._with_guarded_clients.add(library)
             self._change(library)
+            setattr(client, GUARD_ARGUMENTS, given.over(getattr(client, GUARD_ARGUMENTS, None)))
 
     def _on_import(self, module: ModuleType) -> None:
         with self._lock:
@@ -86,7 +146,8 @@ class _Installation:
                 self._change(module)
 
     def _change(self, module: ModuleType) -> None:
-        if module not in self._changes:
+        is_wanted = self._holds_all_answers or module.__name__ not in CHUNK_TIMERS
+        if is_wanted and module not in self._changes:
             self._changes[module] = SWITCHES.get(module.__name__, _patch_library)(module)
 
 
@@ -107,21 +168,6 @@ def _remove(changes: list[Change]) -> None:
 _installation = _Installation()
 
 
-def _checked(
-    tables: Tables, on_event: OnEvent | None, ledger: object, **for_transport: Any
-) -> Arguments:
-    """The result depends on neither the caller's tables nor its directory, which may change."""
-    check_arguments(**for_transport)
-    path = chosen_ledger(ledger)
-    return Arguments(
-        settings_for=tables.settings_for,
-        host_patterns=tuple(pattern for pattern, _ in tables.hosts),
-        hooks=event_hooks(on_event),
-        ledger=os.path.abspath(path) if path else None,
-        for_transport={name: value for name, value in for_transport.items() if value is not None},
-    )
-
-
 def install(
     *,
     hosts: Mapping[str, Settings] | None = None,
@@ -138,15 +184,11 @@ def install(
 
     The arguments are a `LivenessTransport`'s, and any request to a host in `hosts` is guarded too.
     The settings also fill in what any `LivenessTransport` leaves unset, and `on_event` and `ledger`
-    hear its calls. Calling it again replaces the arguments, for the calls that start afterwards.
+    hear its calls. Calling it again, or under `run`, changes only what it names, for later calls.
     """
-    tables = Tables(settings, hosts, models)
+    tables = Tables.checked(settings, hosts, models)
     functions = {"is_progress": is_progress, "probe": probe, "hedge": hedge}
-    arguments = _checked(tables, on_event, ledger, tcp_keepalive=tcp_keepalive, **functions)
-    layers = [from_environment(os.environ) | tables.base]
-    layers += [layer for _, layer in tables.hosts + tables.models]
-    holds = any(layer.get("rescue_until") == "end" for layer in layers)
-    _installation.begin(arguments, holds_whole_answers=holds)
+    _installation.begin(_Given(tables, on_event, ledger, tcp_keepalive=tcp_keepalive, **functions))
 
 
 def uninstall() -> None:
@@ -176,7 +218,7 @@ def guard(
     """`install` for one httpx or httpx2 client, sync or async. Returns the client.
 
     It keeps its own TLS, proxies, mounts, pool limits and timeouts. What these arguments leave
-    unset, those of `install` fill in. Calling it again replaces them.
+    unset, those of `install` fill in. Calling it again changes only what it names.
     """
     for library in filter(None, map(sys.modules.get, LIBRARIES)):
         if isinstance(client, (library.Client, library.AsyncClient)):
@@ -184,8 +226,7 @@ def guard(
     else:
         raise TypeError(f"guard takes an httpx or httpx2 client, not {type(client).__qualname__}")
     functions = {"is_progress": is_progress, "probe": probe, "hedge": hedge}
-    tables = Tables(settings, hosts, models)
-    arguments = _checked(tables, on_event, ledger, tcp_keepalive=tcp_keepalive, **functions)
-    _installation.keep_patched(library)
-    setattr(client, GUARD_ARGUMENTS, arguments)
+    tables = Tables.checked(settings, hosts, models)
+    given = _Given(tables, on_event, ledger, tcp_keepalive=tcp_keepalive, **functions)
+    _installation.guard(client, library, given)
     return client

@@ -1,12 +1,30 @@
-"""Replaces a method that others replace too, so that each of us can undo our own part."""
+"""Changes to other libraries. Other packages make them too, so each must undo only its own."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import Any, Protocol
 
 Method = Callable[..., Any]
+
+
+class Change(Protocol):
+    def remove(self) -> None: ...
+
+
+class Assignment:
+    """A new value for an attribute. One that somebody else has given it since is left alone."""
+
+    def __init__(self, owner: object, name: str, value: object) -> None:
+        self._owner, self._name, self._value = owner, name, value
+        self._previous = vars(owner)[name]
+        setattr(owner, name, value)
+
+    def remove(self) -> None:
+        if vars(self._owner).get(self._name) is self._value:
+            setattr(self._owner, self._name, self._previous)
 
 
 class Patch:
@@ -22,6 +40,14 @@ class Patch:
         holder, attribute, self._previous = self._innermost()
         self._ours = functools.wraps(self._previous)(wrap(self._previous))
         setattr(holder, attribute, self._ours)
+
+    @classmethod
+    def if_present(
+        cls, module: ModuleType, class_name: str, name: str, wrap: Callable[[Method], Method]
+    ) -> list[Change]:
+        """Empty if this version of the module has no such method."""
+        owner = getattr(module, class_name, object)
+        return [cls(owner, name, wrap)] if name in vars(owner) else []
 
     def remove(self) -> None:
         """If a plain function has since been wrapped around ours, both stay."""

@@ -23,7 +23,8 @@ from .patch import Method
 _SHADOWS_KEPT = 4
 
 _breakers: weakref.WeakKeyDictionary[Arguments, Breaker] = weakref.WeakKeyDictionary()
-"""One for all the shadows of an `install`, since many programs make a client for each call."""
+"""One for all the shadows of an `install`, since many programs make a client for each call. A later
+`install` keeps it."""
 
 
 class ShadowTransport(TransportBase[Any, Any]):
@@ -52,7 +53,7 @@ class ShadowTransport(TransportBase[Any, Any]):
             self._state,
             pool=connections,
             reporter=reporter.Reporter((), None),
-            breaker=_breakers.setdefault(in_force[0], self._state.breaker),
+            breaker=_breakers.setdefault(in_force[0].first or in_force[0], self._state.breaker),
         )
         stock.replace_pool(self, connections)
 

@@ -13,24 +13,28 @@ from typing import TYPE_CHECKING, Any
 
 from .._hooks import EventHook, check_hook
 from .._network.keepalive import TCPKeepalive
-from .._settings import Layer
+from .tables import Tables
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Mapping
     from types import FrameType
 
 
 @dataclass(frozen=True, eq=False)
 class Arguments:
-    """Those of one `install` or one `guard`, checked."""
+    """Those of `install`, or of `guard` for one client, checked and merged over all its calls."""
 
-    settings_for: Callable[[str, str | None], Layer]
-    """By host and model."""
-    host_patterns: tuple[str, ...]
+    tables: Tables
     hooks: tuple[EventHook, ...]
     ledger: str | None
     for_transport: Mapping[str, Any]
     """The others that were given. Only the transport that guards a stock one takes them."""
+    first: Arguments | None
+    """Those of the first call, if these are a later one's."""
+
+    @property
+    def host_patterns(self) -> list[str]:
+        return [pattern for pattern, _ in self.tables.hosts]
 
 
 def check_arguments(tcp_keepalive: object, **hooks: object) -> None:

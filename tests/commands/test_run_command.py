@@ -180,23 +180,25 @@ def test_a_mistake_is_named(arguments, message):
 
 
 def test_importing_httpx_does_not_wait_for_a_library_that_another_thread_imports(start, tmp_path):
-    (tmp_path / "litellm.py").write_text("""
+    (tmp_path / "langchain_anthropic").mkdir()
+    (tmp_path / "langchain_anthropic/__init__.py").touch()
+    (tmp_path / "langchain_anthropic/_stream_timeout.py").write_text("""
 import __main__
-disable_aiohttp_transport = False
+DEFAULT_STREAM_CHUNK_TIMEOUT_S = 120
 __main__.is_importing.set()
 print(__main__.has_httpx.wait(5))
 """)
     program = """
 import threading
 is_importing, has_httpx = threading.Event(), threading.Event()
-other = threading.Thread(target=__import__, args=["litellm"])
+other = threading.Thread(target=__import__, args=["langchain_anthropic._stream_timeout"])
 other.start(), is_importing.wait()
 import httpx
 has_httpx.set(), other.join()
-import litellm
-print(litellm.disable_aiohttp_transport)
+from langchain_anthropic import _stream_timeout
+print(_stream_timeout.DEFAULT_STREAM_CHUNK_TIMEOUT_S)
 """
-    assert start(*RUN, "-c", program).stdout.split() == ["True", "True"]
+    assert start(*RUN, "--rescue-until=end", "-c", program).stdout.split() == ["True", "0.0"]
 
 
 SPARE = (
@@ -225,3 +227,26 @@ subprocess.run([sys.executable, "-c", {CALL!r}, sys.argv[1]])
     result = start(*RUN, "--config=limits.toml", "-c", program, provide("silence").url + CHAT)
     assert result.stdout == "StreamStalled\n"
     assert "no spare for 127.0.0.1, since SPARE_KEY is not set" in result.stderr
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("handler", "code"), [("lambda *_: os._exit(7)", 7), ("signal.SIG_DFL", -signal.SIGTERM)]
+)
+def test_a_child_of_a_worker_keeps_the_programs_own_handler(handler, code, start, provide):
+    program = f"""
+import multiprocessing, os, signal
+
+def work():
+    exec({CALL!r})
+    signal.signal(signal.SIGTERM, {handler})
+    if (child := os.fork()) == 0:
+        signal.raise_signal(signal.SIGTERM)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+worker.start(), worker.join()
+"""
+    result = start(*RUN, "--rescue-until=end", "-c", program, provide("healthy").url + CHAT)
+    assert int(result.stdout.split()[-1]) == code

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import os
 import threading
 
 import httpx
@@ -50,12 +49,12 @@ def test_it_guards_that_client_and_no_other(provide, connect, tls):
     assert status_of(client.fetch(url)) is None
 
 
-def test_it_guards_model_calls_and_named_hosts_until_it_is_called_again(provide, connect):
+def test_it_guards_model_calls_and_named_hosts(provide, connect):
     url, client = provide("healthy").url, connect(stock=True)
     guard(client.client, label="first")
     assert [label_of(client.fetch(url + path)) for path in (CHAT, "/")] == ["first", "unguarded"]
     guard(client.client, hosts={"127.0.0.1": {"reconnects": 1}})
-    assert [label_of(client.fetch(url + path)) for path in (CHAT, "/")] == [None, None]
+    assert [label_of(client.fetch(url + path)) for path in (CHAT, "/")] == ["first", "first"]
 
 
 def test_clients_that_share_a_transport_keep_their_own_arguments(provide, stack):
@@ -167,20 +166,6 @@ def test_an_unsupported_httpx_warns_once_and_runs_unguarded(way, provide, monkey
             assert status_of(client.post(provide("healthy").url + CHAT, json=STREAM)) is None
     [warning] = caplog.messages
     assert "httpx are not guarded" in warning
-
-
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [({"rescue_until": "text"}, None), ({"models": {"m": {"rescue_until": "end"}}}, "0")],
-)
-def test_chunk_timers_give_way_to_a_hold_unless_they_were_set(arguments, expected, monkeypatch):
-    names = [f"LANGCHAIN_{name}_STREAM_CHUNK_TIMEOUT_S" for name in ("OPENAI", "ANTHROPIC")]
-    monkeypatch.delenv(names[0], raising=False)
-    monkeypatch.setenv(names[1], "7")
-    install(**arguments)
-    assert list(map(os.environ.get, names)) == [expected, "7"]
-    uninstall()
-    assert list(map(os.environ.get, names)) == [None, "7"]
 
 
 def test_run_reaches_a_transport_inside_a_dependency(provide, tmp_path):

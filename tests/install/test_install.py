@@ -403,7 +403,7 @@ def test_the_arguments_are_taken_as_they_were(provide, plain, tmp_path, monkeypa
     assert json.loads(last)["call"]["label"] == "first"
 
 
-def test_installing_again_replaces_the_settings_of_later_calls(provide, stock):
+def test_installing_again_changes_the_settings_of_later_calls(provide, stock):
     provider, client = provide("healthy", "comment_pings"), stock()
     install(stall_timeout=30)
     patches = methods()

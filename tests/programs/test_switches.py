@@ -20,39 +20,25 @@ def ask(start, provide):
     return ask
 
 
-def test_litellm(ask):
-    results, (on_aiohttp, moved) = ask("through_litellm")
-    assert results == {
-        "default": "guarded",
-        "connections": 1000,
-        "no proxies": "unguarded",
-        "attribute": "unguarded",
-        "attribute, installed again": "unguarded",
-        "imported first": "guarded",
-        "switch after uninstall": False,
-        "variable": "unguarded",
-    }
-    assert "DISABLE_AIOHTTP_TRANSPORT" in on_aiohttp
-    assert "no litellm.disable_aiohttp_transport" in moved
-
-
-def test_google_genai(ask):
-    results, [warning] = ask("through_genai")
-    assert results == {
-        "made first": "guarded",
-        "default": "guarded",
-        "is limited": False,
-        "session": "unguarded",
-        "arguments": "unguarded",
-        "after uninstall": "unguarded",
-    }
-    assert "httpx_async_client" in warning
-
-
-def test_langchain(ask):
+def test_langchains_timers_are_off_only_while_every_answer_is_held(ask):
     results, _ = ask("through_langchain")
-    assert not any(results.pop("default"))
-    assert results == {"chosen": [7, 7], "no hold": [120, 120]}
+    assert results == {
+        "default": [0, 0],
+        "chosen": [7, 7],
+        "variables": [],
+        "again": [0, 0],
+        "by variable": [8, 0],
+        "but for one host": [120, 120],
+        "uninstalled": [120, 120],
+        "for one host": [120, 120],
+    }
+
+
+def test_each_library_that_goes_round_httpx_is_named_once(ask):
+    statuses, warnings = ask("round_httpx")
+    assert statuses == [200] * 6
+    for library, warning in zip(("requests", "boto3", "aiohttp"), warnings, strict=True):
+        assert f"a call to 127.0.0.1 is not guarded, since it goes through {library}" in warning
 
 
 def test_a_call_is_guarded_through_sentrys_patch_of_connecting(ask):

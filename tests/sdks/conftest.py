@@ -18,7 +18,7 @@ def only_loopback(monkeypatch):
     real = socket.getaddrinfo
 
     def getaddrinfo(host, *args, **kwargs):
-        if host not in ("127.0.0.1", b"127.0.0.1"):
+        if host not in ("127.0.0.1", b"127.0.0.1", "localhost", b"localhost"):
             raise socket.gaierror(socket.EAI_NONAME, f"the tests do not look up {host}")
         return real(host, *args, **kwargs)
 

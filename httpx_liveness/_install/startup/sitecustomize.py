@@ -1,6 +1,6 @@
 """Python imports this as it starts, since `run` has put this folder on PYTHONPATH.
 
-It arranges for `install` to be called when httpx or httpx2 is imported, and until then loads next
+It arranges for `install` to be called when an HTTP client is imported, and until then loads next
 to nothing. Any Python that the program starts reads it, so any Python 3 must be able to parse it.
 
 `run` speaks to it through these variables:
@@ -43,19 +43,9 @@ def _write_the_line() -> None:
 
 
 def _install(module: object) -> None:
-    import json
-
     from httpx_liveness._install.installation import install
-    from httpx_liveness._install.unguarded import warn_of_lost_spare
 
-    arguments = json.loads(_ARGUMENTS or "{}")
-    # Agents keep keys from the commands that they start. Such a child is still guarded.
-    for host, settings in arguments.get("hosts", {}).items():
-        variable = settings.get("spare", {}).get("api_key_env", "").strip()
-        if variable and not os.environ.get(variable, "").strip():
-            del settings["spare"]
-            warn_of_lost_spare(host, variable)
-    install(**arguments)
+    install()
 
 
 def _watch() -> None:
@@ -65,7 +55,7 @@ def _watch() -> None:
         import httpx_liveness  # noqa: F401
     finally:
         del sys.path[0]
-    from httpx_liveness._install.imports import WATCHED, watcher
+    from httpx_liveness._install.imports import WATCHED, from_run, watcher
 
     if _LINE == "always" or (_LINE == "terminal" and os.isatty(2)):
         import atexit
@@ -74,6 +64,7 @@ def _watch() -> None:
 
         stderr.wants_last_line = True
         atexit.register(_write_the_line)  # The first to be registered is the last to run.
+    from_run.append(_ARGUMENTS or "{}")
     watcher.start(_install)
     if any(name in sys.modules for name in WATCHED):  # By a .pth file, or a tracer.
         _install(None)

@@ -9,78 +9,6 @@ import sys
 import httpx_liveness
 
 URL = sys.argv[2]
-HELLO = [{"role": "user", "content": "Hello"}]
-
-
-async def outcome(call):
-    """An aborted scope ends a guarded call before it is sent, and means nothing to any other."""
-    with httpx_liveness.scope() as job:
-        job.abort()
-        try:
-            await call
-        except Exception as error:
-            if not httpx_liveness.find_error(error):
-                raise
-            return "guarded"
-    return "unguarded"
-
-
-async def through_litellm():
-    httpx_liveness.install()
-    import litellm
-
-    def ask():
-        litellm.in_memory_llm_clients_cache.flush_cache()
-        arguments = {"api_base": URL + "/v1", "api_key": "key", "max_retries": 0}
-        return outcome(litellm.acompletion("openai/gpt-4o", HELLO, **arguments))
-
-    results = {"default": await ask()}
-    pool = litellm.llms.custom_httpx.http_handler.AsyncHTTPHandler().client._transport._pool
-    results["connections"] = pool._max_connections
-    litellm.disable_aiohttp_trust_env = True
-    results["no proxies"] = await ask()
-    litellm.disable_aiohttp_trust_env = litellm.disable_aiohttp_transport = False
-    results["attribute"] = await ask()
-    httpx_liveness.install()
-    results["attribute, installed again"] = await ask()
-    httpx_liveness.uninstall()
-    httpx_liveness.install()
-    results["imported first"] = await ask()
-    httpx_liveness.uninstall()
-    results["switch after uninstall"] = litellm.disable_aiohttp_transport
-    os.environ["DISABLE_AIOHTTP_TRANSPORT"] = "False"
-    httpx_liveness.install()
-    results["variable"] = await ask()
-    httpx_liveness.uninstall()
-    del litellm.disable_aiohttp_transport
-    httpx_liveness.install()
-    litellm.disable_aiohttp_transport = False
-    return results
-
-
-async def through_genai():
-    import aiohttp
-    from google import genai
-
-    def make(**options):
-        return genai.Client(api_key="key", http_options={"base_url": URL, **options})
-
-    def ask(client):
-        return outcome(client.aio.models.generate_content(model="m", contents="Hello"))
-
-    early = make()
-    httpx_liveness.install()
-    late = make()
-    results = {"made first": await ask(early), "default": await ask(late)}
-    results["is limited"] = (
-        late._api_client._async_httpx_client._transport._pool._max_connections < 1000
-    )
-    async with aiohttp.ClientSession() as session:
-        results["session"] = await ask(make(aiohttp_client=session))
-    results["arguments"] = await ask(make(async_client_args={"read_bufsize": 2**16}))
-    httpx_liveness.uninstall()
-    results["after uninstall"] = await ask(late)
-    return results
 
 
 async def through_langchain():
@@ -93,8 +21,38 @@ async def through_langchain():
         return [kind(**arguments).stream_chunk_timeout for kind in (ChatOpenAI, ChatAnthropic)]
 
     results = {"default": timers(), "chosen": timers(stream_chunk_timeout=7)}
+    results["variables"] = [name for name in os.environ if name.startswith("LANGCHAIN")]
+    httpx_liveness.install(label="again")
+    results["again"] = timers()
+    os.environ["LANGCHAIN_OPENAI_STREAM_CHUNK_TIMEOUT_S"] = "8"
+    results["by variable"] = timers()
+    del os.environ["LANGCHAIN_OPENAI_STREAM_CHUNK_TIMEOUT_S"]
+    httpx_liveness.install(hosts={"a.test": {"rescue_until": "off"}})
+    results["but for one host"] = timers()
+    httpx_liveness.install(hosts={"a.test": {"rescue_until": "end"}})
+    httpx_liveness.uninstall()
+    results["uninstalled"] = timers()
+    httpx_liveness.install(hosts={"a.test": {"rescue_until": "end"}})
+    return {**results, "for one host": timers()}
+
+
+async def round_httpx():
     httpx_liveness.install()
-    return {**results, "no hold": timers()}
+    import aiohttp
+    import boto3
+    import requests
+
+    body, keys = {"model": "m"}, {"aws_access_key_id": "id", "aws_secret_access_key": "key"}
+    bedrock = boto3.client("bedrock-runtime", "us-east-1", endpoint_url=URL, **keys)
+    statuses = []
+    async with aiohttp.ClientSession(URL) as session:
+        for _ in range(2):
+            statuses.append(requests.post(URL + "/v1/messages", json=body).status_code)
+            answer = bedrock.converse(modelId="m", messages=[])
+            statuses.append(answer["ResponseMetadata"]["HTTPStatusCode"])
+            async with session.post("/v1/messages", json=body) as response:
+                statuses.append(response.status)
+    return statuses
 
 
 async def beside_sentry():
