@@ -1,73 +1,138 @@
-"""What the start of a JSON document shows: an answer, an error, or neither yet."""
+"""Reads a body that has no frames, which is usually one JSON document."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
+import contextlib
+from json import JSONDecodeError
+from typing import Any
 
-from . import provider_errors
-from .provider_errors import FINISH_ERRORS, ProviderError
+from . import bodies, json_values, provider_errors, rules
+from .answer import Answer
+from .dialects import DIALECTS, Dialect
+from .json_values import HEAD, Json
+from .provider_errors import ProviderError
 
-_TOKEN = re.compile(rb'[{}\[\]]|"(?:[^"\\]|\\.)*"?')
-_FILLED = rb'\s*:\s*(?:"[^"]|[{\[]\s*[^\s}\]]|[\dt])'
-_ERROR = re.compile(rb'"error"%b|"(?:type|object)"\s*:\s*"error"' % _FILLED)
-_ANSWER = re.compile(
-    rb'"(?:choices|candidates|output|outputs|steps|content|response|data|embeddings?|results)"'
-    rb'%b|"message"\s*:\s*\{' % _FILLED
+DOCUMENT_LIMIT = 16 * 1024 * 1024
+"""A dialect's document is parsed whole up to this size. Of any other, only the head is read."""
+
+_ANSWER_FIELDS = (
+    *("choices", "candidates", "output", "outputs", "steps", "content", "response"),
+    *("data", "embedding", "embeddings", "results"),
 )
-_FAILED = re.compile(rb'"status"\s*:\s*"failed"')
-_FINISH_ERROR = re.compile(
-    rb'"finish(?:_r|R)eason"\s*:\s*"(%b)"' % "|".join(FINISH_ERRORS).encode()
-)
 
 
-def _top_level_strings(start: bytes) -> Iterator[int]:
-    """Where each string of the outermost object begins. Gemini streams an array of objects."""
-    depth = 0
-    for token in _TOKEN.finditer(start, start.startswith(b"[")):
-        if token[0] in b"{[":
-            depth += 1
-        elif token[0] in b"]}":
-            depth -= 1
-            if depth <= 0:
-                return
-        elif depth == 1:
-            yield token.start()
+class Document:
+    """Its head is read as it comes, and the whole once the body has ended."""
 
+    def __init__(self, media: str, status: int, dialect: Dialect | None) -> None:
+        self.head = b""
+        self.is_whole = False
+        """Whether its JSON has closed. Past its head, that is known only at the end."""
+        self.is_cut = False
+        self.is_good = False
+        """Whether it is known to be more than an error."""
+        self.error: ProviderError | None = None
+        self.stopped_at_length = False
+        self._media, self._status, self._dialect = media, status, dialect
+        self._limit = DOCUMENT_LIMIT if dialect else HEAD
+        self._size = 0
+        self._parts: list[bytes] = []
+        self._last_character = b""
 
-def _closes(start: bytes) -> bool:
-    tokens = _TOKEN.findall(start)
-    return sum(map(tokens.count, (b"{", b"["))) <= sum(map(tokens.count, (b"}", b"]")))
+    @property
+    def is_json(self) -> bool:
+        return self.head.startswith((b"{", b"["))
 
+    @property
+    def is_past_limit(self) -> bool:
+        return self._size > self._limit
 
-def is_whole(start: bytes) -> bool:
-    return start.rstrip().endswith((b"}", b"]")) and _closes(start)
+    @property
+    def is_no_answer(self) -> bool:
+        """Whether it is a proxy's HTML page, or `[DONE]` outside any frame."""
+        return bodies.is_page(self._media, self.head) or rules.DONE.startswith(self.head.rstrip())
 
+    def add(self, text: bytes) -> None:
+        is_in_head = self._size < HEAD
+        self.head += text[: HEAD - len(self.head)]
+        self._size += len(text)
+        self._last_character = text.rstrip()[-1:] or self._last_character
+        self.is_whole, self.error = False, None
+        if self.is_past_limit or not self.is_json:
+            self._parts.clear()
+        else:
+            self._parts.append(text)
+        if is_in_head:
+            self._read_head()
 
-def is_cut(document: bytes) -> bool:
-    """Whether it surely stops short. Few do, so brackets that add up are taken at their word."""
-    opened = document.count(b"{") + document.count(b"[")
-    return opened != document.count(b"}") + document.count(b"]") and not _closes(document)
+    def _read_head(self) -> None:
+        if not self.is_json or (self._size >= HEAD and not self._mentions_error):
+            self.is_good = True
+        elif self._size <= HEAD and self._seems_closed and self._parse():
+            self.is_good = self.error is None
+        elif not self.is_good:
+            start = _first_object(json_values.parse_head(self.head))
+            self.is_good = _has_answer(start) or (self._size >= HEAD and not _is_error(start))
 
+    @property
+    def _mentions_error(self) -> bool:
+        """Few documents do, and this spares the others the parsing of their head."""
+        return self._status >= 400 or b'"error"' in self.head
 
-def is_error(start: bytes) -> bool | None:
-    """Whether an error comes before any answer, at the top level. None if neither has come."""
-    for position in _top_level_strings(start):
-        if _ERROR.match(start, position):
-            return True
-        if _ANSWER.match(start, position):
+    @property
+    def _seems_closed(self) -> bool:
+        return self._last_character in (b"}", b"]")
+
+    def end(self) -> None:
+        if self.is_whole or not self.is_json:
+            return
+        self.is_cut = False
+        if self.is_past_limit or not self._parse():
+            self.is_cut |= not self._seems_closed
+            if self._mentions_error:
+                self._find_error(_first_object(json_values.parse_head(self.head)))
+        self.is_good |= self.error is None and not self.is_cut
+        self._parts.clear()
+
+    def _parse(self) -> bool:
+        """Read all that has come, and say whether it is one whole JSON value."""
+        text = b"".join(self._parts).rstrip().decode(errors="replace")
+        try:
+            value = json_values.decode(text)
+        except JSONDecodeError as error:
+            self.is_cut = error.pos == len(text) or error.msg.startswith("Unterminated")
             return False
-    return None
+        except (ValueError, RecursionError):
+            return False
+        self.is_cut = False
+        # Without `alt=sse`, Gemini streams an array of documents, and an error is the last one.
+        document = _first_object(value[-1:] if type(value) is list else value)
+        if not self._find_error(document) and self._dialect:
+            self._read_ending(document)
+        self.is_whole = True
+        return True
+
+    def _find_error(self, document: Json) -> bool:
+        if self._status >= 400 or (_is_error(document) and not _has_answer(document)):
+            self.error = provider_errors.read(document, self._status)
+        return self.error is not None
+
+    def _read_ending(self, document: Json) -> None:
+        answer = Answer(self._dialect)
+        for dialect in DIALECTS:
+            with contextlib.suppress(*rules.WRONG_TYPE):
+                dialect.read_document(document, answer)
+        self.error, self.stopped_at_length = answer.error, answer.stopped_at_length
 
 
-def error_in(start: bytes, *, is_answer: bool) -> ProviderError | None:
-    """`is_answer` says that a model's answer was expected, which can also fail by its finish."""
-    if _ERROR.search(start) and is_error(start):
-        return provider_errors.from_start(start)
-    if not is_answer:
-        return None
-    if finish := _FINISH_ERROR.search(start):
-        return FINISH_ERRORS[finish[1].decode()]
-    if _FAILED.search(start) and any(_FAILED.match(start, at) for at in _top_level_strings(start)):
-        return provider_errors.from_start(start)._replace(is_finish=True)
-    return None
+def _first_object(value: Any) -> Json:
+    first = value[0] if value and type(value) is list else value
+    return first if type(first) is dict else {}
+
+
+def _is_error(document: Json) -> bool:
+    return bool(document.get("error")) or "error" in (document.get("type"), document.get("object"))
+
+
+def _has_answer(document: Json) -> bool:
+    return any(map(document.get, _ANSWER_FIELDS)) or type(document.get("message")) is dict

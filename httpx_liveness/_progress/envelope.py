@@ -1,11 +1,13 @@
-"""Tells what a parsed frame says from the ids, counters and padding that every frame has."""
+"""Tells what a delta says from the ids, counters and padding that every frame has.
+
+A field that is not known to be envelope counts as content. A wrong "yes" only leaves a hung call
+to the ceiling, but a wrong "no" would end a healthy one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from .json_values import Json
 
-USAGE = frozenset({"usage", "usageMetadata", "total_usage"})
 ENVELOPE = frozenset(
     {
         *("id", "index", "type", "object", "format", "model", "created", "created_at"),
@@ -13,71 +15,54 @@ ENVELOPE = frozenset(
         *("content_filter_results", "content_filter_result", "safetyRatings"),
     }
 )
-TEXT_KEYS = frozenset(
+ATTACHMENTS = frozenset({"signature", "thoughtSignature", "annotations", "citations", "citation"})
+"""These only describe the content. They may come before the first output, or after the finish."""
+
+# Readers look at roles and usage themselves, since those are progress only when they are new.
+_SKIPPED = ENVELOPE | {"role", "usage", "usageMetadata"}
+_TEXT_KEYS = frozenset(
     {
-        *("delta", "text", "content", "response", "refusal", "tool_plan"),
+        *("", "delta", "text", "content", "refusal", "tool_plan"),
         *("thinking", "reasoning", "reasoning_content"),
         *("arguments", "partial_json", "input", "parameters"),
     }
 )
-_NEVER_A_LOOP = frozenset({"estimated_tokens", "data"})  # Hidden thinking, and audio or images.
+# A count of hidden thinking, or silence in audio, repeats while a healthy model is at work.
+_NEVER_A_LOOP = ("estimated_tokens", "data")
 
-Document = dict[str, Any]
 Leaves = list[tuple[str, object]]
-Marks = dict[str, object]
 
 
-def payload(document: Document, content: tuple[str, ...]) -> Leaves:
-    """At the top level, the scalars that `content` does not name are envelope."""
-    return [
-        item for item in document.items() if type(item[1]) in (dict, list) or item[0] in content
-    ]
+def nested(frame: Json, *scalars: str) -> Json:
+    """The frame without its top-level scalars, which are padding unless they are named here."""
+    return {
+        key: value for key, value in frame.items() if type(value) in (dict, list) or key in scalars
+    }
 
 
-def beside_envelope(pending: Leaves, marks: Marks) -> Leaves:
-    """The values that remain in `pending`, at any depth. Roles and usage go to `marks` instead."""
-    leaves: Leaves = []
+def leaves(value: object) -> Leaves:
+    """Each key and value, at any depth, that is not envelope, null, false or empty."""
+    found: Leaves = []
+    pending = [("", value)]
     while pending:
         key, value = pending.pop()
-        if key in ENVELOPE or not (value or type(value) in (int, float)):
+        if key in _SKIPPED or not (value or type(value) in (int, float)):
             continue
-        if key in USAGE or key == "role":
-            if mark := value if type(value) is str else tuple(flat(value)):
-                marks[key] = mark
-        elif type(value) is dict:
+        if type(value) is dict and key not in ATTACHMENTS:
             pending += value.items()
         elif type(value) is list:
             pending += [(key, item) for item in value]
         else:
-            leaves.append((key, value))
-    return leaves
+            found.append((key, value))
+    return found
 
 
-def loop_text(leaves: Leaves) -> str | None:
-    """What a model that loops would repeat. All white space is alike."""
-    texts = []
-    for key, value in leaves:
+def text_in(found: Leaves) -> str:
+    """What a model that loops would repeat."""
+    text = ""
+    for key, value in found:
         if key in _NEVER_A_LOOP:
-            return None
-        if key in TEXT_KEYS and type(value) is str:
-            texts.append(value)
-    text = "".join(texts)
-    return " " if text.isspace() else text or None
-
-
-def is_something(value: object) -> bool:
-    """Anything but null, false and empty. Zero is something."""
-    return bool(value) or type(value) in (int, float)
-
-
-def flat(value: object) -> Iterator[object]:
-    """`value` laid flat, so that comparing two cannot overflow the stack."""
-    pending = [value]
-    while pending:
-        value = pending.pop()
-        if type(value) is dict:
-            pending += [value[key] for key in sorted(value)]
-        elif type(value) is list:
-            pending += value
-        elif is_something(value):
-            yield value
+            return ""
+        if key in _TEXT_KEYS and type(value) is str:
+            text += value
+    return text

@@ -1,121 +1,136 @@
-"""Which of a provider's errors may pass if the request is sent again, as data.
+"""What a provider's error says about sending the request again.
 
 An error does not show its dialect, and gateways hand on the errors of the provider behind them.
-So a name counts in any dialect.
+So a name counts in any dialect, and in any letter case.
 """
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
-_TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, *range(520, 530)})
-_TRANSIENT_BY_DIALECT = {
-    "anthropic": ("overloaded_error", "api_error", "timeout_error", "rate_limit_error"),
-    "responses": (
-        *("server_error", "server_is_overloaded", "rate_limit_exceeded", "vector_store_timeout"),
-    ),
-    "chat": ("internal_server_error",),
-    "gemini": ("UNAVAILABLE", "INTERNAL", "DEADLINE_EXCEEDED"),
-    "bedrock": (
-        *("internalServerException", "modelStreamErrorException", "modelTimeoutException"),
-        *("serviceUnavailableException", "throttlingException"),
-    ),
-}
-_TRANSIENT_CODES = frozenset(
-    {name.lower() for names in _TRANSIENT_BY_DIALECT.values() for name in names}
-    | set(map(str, _TRANSIENT_STATUSES))
+from . import envelope
+from .json_values import Json
+
+_TRANSIENT_STATUSES = frozenset({408, 429, 498, 500, 502, 503, 504, *range(520, 530)})
+_THROTTLES = frozenset(
+    {
+        *("429", "498", "503", "529"),
+        *("overloaded_error", "rate_limit_error"),  # Anthropic.
+        *("server_is_overloaded", "rate_limit_exceeded", "slow_down"),  # OpenAI.
+        *("too_many_requests", "no_capacity", "capacity_exceeded"),  # Azure and Groq.
+        *("resource_exhausted", "unavailable", "service_unavailable"),  # Gemini.
+        *("throttlingexception", "serviceunavailableexception"),  # Bedrock.
+    }
+)
+_OTHER_TRANSIENT = frozenset(
+    {
+        *map(str, _TRANSIENT_STATUSES),
+        *("api_error", "timeout_error"),  # Anthropic.
+        *("server_error", "internal_server_error", "vector_store_timeout"),  # OpenAI.
+        *("internal", "deadline_exceeded"),  # Gemini.
+        *("internalserverexception", "modelstreamerrorexception", "modeltimeoutexception"),
+    }
+)
+_FINAL_CODE = re.compile(
+    r"^4\d\d$|invalid|bad_?request|validation|unsupported|not_?found|precondition|mismatch|image"
+    r"|too_(?:large|long)|filter|policy|safety|moderation|auth|permission|denied|forbidden"
+)
+
+# These are looked for in the codes and the message, in lower case.
+_TOO_LONG = re.compile(r"context[ _](?:length|window|size)|(?:prompt|input) is too long")
+_LARGER_THAN_THE_LIMIT = "request too large"
+_BUDGET = re.compile(
+    r"spend(?:ing)?[ _](?:limit|cap)|billing_hard_limit|specified \w+ usage limit"
+    r"|budget(?:_| has been )exceeded|key limit exceeded"
 )
 # "You exceeded your current quota" is missing on purpose: Gemini says that of a minute's quota too.
 _SPENT = re.compile(
     r"insufficient[ _](?:quota|credit|balance|funds)|credit[ _]balance|out of credits"
     r"|credits? (?:are|is|have been) (?:depleted|exhausted)|all available credits"
-    r"|billing_(?:error|hard_limit|not_active)|spend(?:ing)?[ _](?:limit|cap)"
-    r"|budget_exceeded|exceeded_current_quota|usage_limit_reached|quotaId\W+\w*PerDay",
-    re.IGNORECASE,
+    r"|billing_(?:error|not_active)|exceeded_current_quota|\bquota_exceeded"
+    r"|usage_limit_(?:reached|exceeded)|quotaid \w*perday"
 )
-_SPENT_CODE = "insufficient_quota"
+# DashScope calls its limit on tokens a minute `insufficient_quota`, and links to this section.
+_PER_MINUTE = "error-code#token-limit"
+_RETRY_DELAY = re.compile(r"retrydelay (\d{1,9}(?:\.\d+)?)s")
+
+# Finish reasons. A length limit, a filter and a refusal are answers, and not errors.
+_BROKE_OFF = (
+    *("error", "abort", "aborted", "timeout", "server_interrupted", "network_error"),
+    "insufficient_system_resource",
+)
+_BAD_SAMPLE = (
+    *("malformed_function_call", "malformed_response", "unexpected_tool_call"),  # Gemini.
+    *("malformed_model_output", "malformed_tool_use"),  # Bedrock.
+)
+
 _CODE_FIELDS = ("code", "__type", "type", "status", "status_code")
 _CODE = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
 _NO_CODE = ("error", "response.error", "response.failed", "None", "null")
-_TEXT_LIMIT = 4096
-_ERROR_OBJECT = re.compile(r'"error"\s*:\s*(?=\{)')
-_CODE_MEMBER = re.compile(rf'"({"|".join(_CODE_FIELDS)})"\s*:\s*(?:"([^"]*)"|(\d{{1,9}})\b)')
+_TEXT_LIMIT = 16 * 1024
 
 
 class ProviderError(NamedTuple):
-    """An error that a body ends in."""
+    """An error that a body ends in. One that is neither transient nor unknown is final."""
 
     code: str | None
     """The provider's name or number for it. Never its message, which may quote the prompt."""
-    is_transient: bool
-    is_finish: bool
-    """Whether it came as the answer's finish reason, which SDKs pass over in silence."""
+    is_transient: bool = False
+    is_finish: bool = False
+    """Whether the server broke off, and said so only where SDKs do not look."""
     is_unknown: bool = False
     is_throttle: bool = False
+    """Whether it names an overload or a rate limit."""
     is_out_of_credit: bool = False
+    """Whether credit or a quota has run out. A budget that somebody has set is not that."""
     retry_after: float | None = None
-
-
-FINISH_ERRORS = {
-    reason: ProviderError(reason, is_transient, is_finish=True)
-    for reason, is_transient in {
-        "error": True,  # Chat.
-        "insufficient_system_resource": True,
-        "ERROR": True,  # Cohere.
-        "TIMEOUT": True,
-        "MALFORMED_FUNCTION_CALL": False,  # Gemini.
-    }.items()
-}
-"""By finish reason. A length limit, a filter and a refusal are answers."""
+    """The seconds in Gemini's `retryDelay`."""
 
 
 def is_transient_status(status: int) -> bool:
     return status in _TRANSIENT_STATUSES
 
 
-def from_document(document: object) -> ProviderError:
-    """The error that a parsed frame or document holds under `error`, or else itself is."""
-    if type(document) is not dict:
-        return _from_fields({}, "")
-    inner = document.get("error")
-    fields = inner if type(inner) is dict else document
-    texts = (inner, document.get("detail"), fields.get("message"), fields.get("details"))
-    try:
-        text = " ".join(str(text)[:_TEXT_LIMIT] for text in texts if text)
-    except RecursionError:
-        text = ""
-    return _from_fields(fields, text)
+def read(value: object, status: int = 200) -> ProviderError:
+    """The error that `value` holds under `error`, or else is. An error status outranks its code."""
+    outer: Json = value if type(value) is dict else {"error": value}
+    fields = outer["error"] if type(outer.get("error")) is dict else outer
+    names = [str(name) for name in map(fields.get, _CODE_FIELDS) if type(name) in (str, int)]
+    names = [name for name in names if _CODE.fullmatch(name) and name not in _NO_CODE]
+    code = names[0] if names else None
+    codes = {str(status)} if status >= 400 else {name.lower() for name in names}
+    said = [outer.get("error") if fields is outer else None, outer.get("detail")]
+    leaves = envelope.leaves([*said, fields.get("details"), fields.get("message"), names])
+    text = " ".join(f"{key} {leaf}" for key, leaf in leaves if type(leaf) is str)
+    text = text[:_TEXT_LIMIT].lower()
+
+    if _BUDGET.search(text) or _LARGER_THAN_THE_LIMIT in text:
+        return ProviderError(code)
+    if "402" in codes or (_SPENT.search(text) and _PER_MINUTE not in text):
+        return ProviderError(code, is_out_of_credit=True)
+    is_throttle = _PER_MINUTE in text or not _THROTTLES.isdisjoint(codes)
+    if is_throttle or not _OTHER_TRANSIENT.isdisjoint(codes):
+        delay = _RETRY_DELAY.search(text)
+        seconds = float(delay[1]) if delay else None
+        return ProviderError(code, is_transient=True, is_throttle=is_throttle, retry_after=seconds)
+    is_final = status >= 400 or any(map(_FINAL_CODE.search, codes)) or _TOO_LONG.search(text)
+    return ProviderError(code, is_unknown=not is_final)
 
 
-def from_start(start: bytes) -> ProviderError:
-    """The same, from as much of the JSON as there is."""
-    text = start.decode(errors="replace")
-    if found := _ERROR_OBJECT.search(text):
-        text = text[found.end() :]
-    try:
-        return from_document(json.JSONDecoder().raw_decode(text.lstrip("[ \t\r\n"))[0])
-    except (ValueError, RecursionError):
-        text = text[:_TEXT_LIMIT]
-    # Without an error object, a `type` further in could be that of a tool or of some content.
-    members = _CODE_MEMBER.findall(text if found else text.lstrip("[{").partition("{")[0])
-    return _from_fields({key: name or number for key, name, number in reversed(members)}, text)
+def broke_off(value: object) -> ProviderError:
+    """An error that comes inside half an answer. It is transient unless it is known to be final."""
+    error = read(value)
+    if error.is_transient or error.is_unknown:
+        return ProviderError(error.code, is_transient=True, is_finish=True)
+    return error
 
 
-def _from_fields(fields: Mapping[str, object], text: str) -> ProviderError:
-    values = (str(value) for value in map(fields.get, _CODE_FIELDS) if type(value) in (str, int))
-    codes = [value for value in values if _CODE.fullmatch(value) and value not in _NO_CODE]
-    if _SPENT.search(" ".join([*codes, text])):
-        return ProviderError(next(filter(_SPENT.search, codes), _SPENT_CODE), False, False)
-    is_transient = not _TRANSIENT_CODES.isdisjoint(map(str.lower, codes))
-    return ProviderError(codes[0] if codes else None, is_transient, False)
+def unknown(code: str) -> ProviderError:
+    return ProviderError(code, is_unknown=True)
 
 
-def under_status(error: ProviderError, status: int) -> ProviderError:
-    """An error status decides whether it is transient, unless quota or credit is spent."""
-    if status < 400:
-        return error
-    is_spent = _SPENT.search(error.code or "")
-    return error._replace(is_transient=is_transient_status(status) and not is_spent)
+def of_finish(reason: str) -> ProviderError | None:
+    if reason.lower() in _BROKE_OFF:
+        return ProviderError(reason, is_transient=True, is_finish=True)
+    return unknown(reason) if reason.lower() in _BAD_SAMPLE else None

@@ -6,22 +6,19 @@ second sign, in the body or the headers.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from .._progress.dialects import MODEL_LIMIT, Dialect, recognise
-from .body import RequestBody
+from .._progress.dialects import DIALECTS, Dialect
+from .._progress.json_values import Json
+from .body import MODEL_CALL_LIMIT, RequestBody
 
 Headers = dict[bytes, bytes]
 
-# Servers with one model, stored prompts and agents need no model in the body.
-_UNMISTAKABLE = re.compile(
-    r"/(?:chat/completions|v1/completions|v1/responses|v1/agents/completions|v1beta/interactions"
-    r"|locations/[^/]+/interactions)/*$",
-    re.IGNORECASE,
-)
+LONGEST_MODEL = 256
 
 
 class Endpoint(NamedTuple):
@@ -30,22 +27,22 @@ class Endpoint(NamedTuple):
     dialect: Dialect | None = None
     model: str | None = None
     streams: bool = False
-    streams_by_default: bool = False
     is_resumed: bool = False
     is_long_running: bool = False
 
 
-class _Row(NamedTuple):
-    """A model endpoint whose answers have no dialect."""
+class _Route(NamedTuple):
+    """A path that model calls go to."""
 
-    ending: str
-    """A pattern for the end of the path. Its group, if it has one, is the model."""
+    path: str
+    """A pattern for the end of the path, with the groups that `Dialect.path` describes."""
     member: str | None = None
     """What the body must have, if the path is not enough."""
     header: bytes | None = None
     """The header that the request must have, likewise."""
     method: str = "POST"
     is_long_running: bool = False
+    dialect: Dialect | None = None
 
 
 _TASKS = (
@@ -53,58 +50,86 @@ _TASKS = (
     "|audio/(?:speech|transcriptions|translations))"
 )
 _RUNS = "runs(?:/[^/]+/submit_tool_outputs)?"
-_ROWS = (
-    _Row(f"/deployments/([^/]+)/{_TASKS}"),  # Azure.
-    _Row(f"/v1/{_TASKS}"),
-    _Row("/v2/audio/transcriptions"),  # Cohere's, which has its model in a form.
-    _Row(f"/(?:{_TASKS}|embed|v1/generate)", member="model"),
-    _Row("/models/([^/]+):(?:embedContent|batchEmbedContents)"),
-    _Row("/(?:v1beta|publishers/google)/models/([^/]+):predict"),  # Embeddings and images.
-    _Row("/accounts/[^/]+/ai/run/(.+)"),  # Cloudflare.
+_ROUTES = (
+    *(_Route(dialect.path, dialect=dialect) for dialect in DIALECTS),
+    *(_Route(f"{row.path}/[^/]+", method="GET", dialect=row) for row in DIALECTS if row.resumes),
+    _Route(f"/deployments/(?P<model>[^/]+)/{_TASKS}"),  # Azure.
+    _Route(f"/v1/{_TASKS}"),
+    _Route("/v2/audio/transcriptions"),  # Cohere's, which has its model in a form.
+    _Route(f"/(?:{_TASKS}|embed|v1/generate)", member="model"),
+    _Route("/models/(?P<model>[^/]+):(?:embedContent|batchEmbedContents)"),
+    # Google's embeddings and images.
+    _Route("/(?:v1beta|publishers/google)/models/(?P<model>[^/]+):predict"),
+    _Route("/accounts/[^/]+/ai/run/(?P<model>.+)"),  # Cloudflare.
     # Mistral's. OpenAI has the same paths for its stored conversations, which run no model.
-    _Row("/v1/conversations(?:/[^/]+(?:/restart)?)?", member="inputs"),
-    _Row(f"/(?:v1|openai)/threads/(?:thread_[^/]+/)?{_RUNS}", is_long_running=True),
-    _Row(f"/threads/(?:[^/]+/)?{_RUNS}", header=b"openai-beta", is_long_running=True),
-    _Row("/v1/agents/sessions(?:/[^/]+/events)?", is_long_running=True),
-    _Row("/v1/agents/sessions/[^/]+/events", method="GET", is_long_running=True),
-    _Row("/v1/sessions/[^/]+/events", header=b"anthropic-version", is_long_running=True),
-    _Row(
+    _Route("/v1/conversations(?:/[^/]+(?:/restart)?)?", member="inputs"),
+    _Route(f"/(?:v1|openai)/threads/(?:thread_[^/]+/)?{_RUNS}", is_long_running=True),
+    _Route(f"/threads/(?:[^/]+/)?{_RUNS}", header=b"openai-beta", is_long_running=True),
+    _Route("/v1/agents/sessions(?:/[^/]+/events)?", is_long_running=True),
+    _Route("/v1/agents/sessions/[^/]+/events", method="GET", is_long_running=True),
+    _Route("/v1/sessions/[^/]+/events", header=b"anthropic-version", is_long_running=True),
+    _Route(
         "/v1/sessions/[^/]+/(?:events|threads/[^/]+)/stream",
         header=b"anthropic-version",
         method="GET",
         is_long_running=True,
     ),
 )
-_PATTERNS = [(re.compile(f"{row.ending}$"), row) for row in _ROWS]
-# One search turns away nearly every other request.
-_ANY_ROW = re.compile(f"/(?:{'|'.join(row.ending[1:] for row in _ROWS)})$")
 
 
 def find_endpoint(
     method: str, path: str, query: str, headers: Headers, read_body: Callable[[], RequestBody]
 ) -> Endpoint | None:
     """None unless this is a model call. The body is read only if nothing else can tell."""
-    if call := recognise(method, path, query):
-        is_sure = call.model or call.streams or b"anthropic-version" in headers
-        if is_sure or _UNMISTAKABLE.search(path) or _has(read_body(), headers, "model", "stream"):
-            streams, is_resumed = bool(call.streams), call.resumed
-            return Endpoint(
-                call.dialect, call.model, streams, call.streams_by_default, is_resumed, is_resumed
-            )
-    path = path.rstrip("/").replace("%3A", ":").replace("%3a", ":")
-    for pattern, row in _PATTERNS if _ANY_ROW.search(path) else ():
-        found = pattern.search(path) if row.method == method else None
-        if not found or (row.header and row.header not in headers):
-            continue
-        if row.member is None or _has(read_body(), headers, row.member):
-            model = unquote(found[1])[:MODEL_LIMIT] if pattern.groups else None
-            return Endpoint(model=model, is_long_running=row.is_long_running)
+    for route, endpoint, is_sure in _routes_of(method, path):
+        asks_for_stream = "&stream=true&" in f"&{query.lower()}&"
+        if route.dialect is None:
+            has_header = route.header is None or route.header in headers
+            if has_header and (route.member is None or _has(read_body(), headers, route.member)):
+                return endpoint
+        elif method == "GET":
+            if asks_for_stream or "&last_event_id=" in f"&{query}":
+                return Endpoint(route.dialect, None, True, is_resumed=True, is_long_running=True)
+        elif asks_for_stream:
+            return endpoint._replace(streams=True)
+        else:
+            is_sure = is_sure or b"anthropic-version" in headers
+            if is_sure or _has(read_body(), headers, "model", "stream"):
+                return endpoint
     return None
 
 
-def _has(body: RequestBody, headers: Headers, *members: str) -> bool:
-    """Whether the body has one of these. JSON that we cannot look into is taken to."""
-    if body.content is None or b"content-encoding" in headers:
+@functools.lru_cache(maxsize=256)
+def _routes_of(method: str, path: str) -> list[tuple[_Route, Endpoint, bool]]:
+    """Each route that has this path, what the path says, and whether that shows a model call."""
+    path = path.rstrip("/").replace("%3A", ":").replace("%3a", ":")
+    routes = []
+    for route in _ROUTES:
+        if route.method == method and (found := _ending(route.path).search(path)):
+            groups, dialect = found.groupdict(), route.dialect
+            model = unquote(groups.get("model") or "")[:LONGEST_MODEL] or None
+            streams = bool(groups.get("stream"))
+            is_own = dialect and dialect.sure_path and _ending(dialect.sure_path).search(path)
+            endpoint = Endpoint(dialect, model, streams, is_long_running=route.is_long_running)
+            routes.append((route, endpoint, bool(model or streams or is_own)))
+    return routes
+
+
+@functools.cache
+def _ending(pattern: str) -> re.Pattern[str]:
+    return re.compile(f"(?:{pattern})$", re.IGNORECASE)
+
+
+def _has(body: RequestBody, headers: Headers, *names: str) -> bool:
+    """Whether the body has one of these members. JSON that we cannot look into is taken to."""
+    content = body.content
+    if content is None or len(content) > MODEL_CALL_LIMIT or b"content-encoding" in headers:
         return b"json" in headers.get(b"content-type", b"").lower()
-    known = {"model": body.model, "stream": body.stream}
-    return any(known[key] if key in known else body.get_or_none(key) for key in members)
+    members = body.members() or {}
+    found = {"model": model_in(members), "stream": members.get("stream") is True}
+    return any(found.get(name, members.get(name)) for name in names)
+
+
+def model_in(members: Json) -> str | None:
+    model = members.get("model")
+    return model[:LONGEST_MODEL] if type(model) is str else None

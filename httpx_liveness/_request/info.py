@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._progress.dialects import CHAT, GEMINI, UNKNOWN_CHOICES, Dialect
+from .._progress.answer import UNKNOWN_CHOICES
+from .._progress.dialects import Dialect
+from .._progress.json_values import Json
 from . import paths, tools
-from .body import RequestBody, Unreadable
-from .endpoints import Endpoint, find_endpoint
+from .body import MODEL_CALL_LIMIT, OTHER_LIMIT, RequestBody
+from .endpoints import Endpoint, find_endpoint, model_in
 
 if TYPE_CHECKING:
     import httpx
@@ -18,7 +20,6 @@ _EMBEDS_OR_RERANKS = re.compile(
     r"(?:/(?:embed|embeddings|rerank|reranking)|embedcontents?|embedding[^/]*predict)/*$",
     re.IGNORECASE,
 )
-_MAY_CARRY_CHAT = ("rawpredict", "/invoke-with-response-stream", "/chat")
 
 
 class RequestInfo(NamedTuple):
@@ -61,10 +62,13 @@ def describe_request(
     found = find_endpoint(method, path, query, headers, lambda: body)
     endpoint = found or _NO_ENDPOINT
     dialect = endpoint.dialect
+    members = body.members(MODEL_CALL_LIMIT if found else OTHER_LIMIT)
+    model, stream = (model_in(members), members.get("stream")) if members else (None, None)
+    streams_by_default = dialect is not None and dialect.streams_by_default
     wants_stream = (
-        body.stream
+        stream is True
         or endpoint.streams
-        or (endpoint.streams_by_default and body.stream is None and body.content is not None)
+        or (streams_by_default and stream is not False and body.content is not None)
         or b"text/event-stream" in headers.get(b"accept", b"").lower()
         or "alt=sse" in query.lower().split("&")
     )
@@ -74,36 +78,30 @@ def describe_request(
         method,
         f"{url.scheme}://{host}",
         host,
-        paths.redact(path, found and (found.model or body.model)),
-        body.model or endpoint.model,
+        paths.redact(path, found and (found.model or model)),
+        model or endpoint.model,
         dialect,
         wants_stream,
         (method == "GET" and not endpoint.is_resumed) or is_mcp_listen,
         endpoint.is_resumed,
         found is not None,
         endpoint.is_long_running,
-        _choices(dialect, path, body) if dialect else 1,
-        tools.server_may_run(dialect, body),
+        _choices(members) if dialect else 1,
+        not (dialect and members and tools.are_all_the_callers(members)),
     )
 
 
-def _choices(dialect: Dialect, path: str, body: RequestBody) -> int:
-    """A key that is absent costs a search of the whole body, so only likely ones are sought."""
-    if dialect.choices is None and not path.lower().endswith(_MAY_CARRY_CHAT):
-        return 1
-    try:
-        if dialect is GEMINI:
-            config = body.get("generationConfig") or body.get("generation_config") or {}
-            if not isinstance(config, dict):
-                return UNKNOWN_CHOICES
-            count = config.get("candidateCount", config.get("candidate_count"))
-        else:
-            count = body.get("n")
-        prompts = body.get("prompt") if dialect is CHAT and "/chat/" not in path else None
-    except Unreadable:
+def _choices(members: Json | None) -> int:
+    if members is None:
         return UNKNOWN_CHOICES
-    if count is not None and (type(count) is not int or count < 1):
+    config = members.get("generationConfig") or members.get("generation_config") or {}
+    if type(config) is not dict:
         return UNKNOWN_CHOICES
-    # A list of numbers is one prompt, as tokens.
-    is_batch = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
-    return min((count or 1) * (len(prompts or ()) if is_batch else 1), UNKNOWN_CHOICES)
+    count = members.get("n") or config.get("candidateCount") or config.get("candidate_count") or 1
+    if type(count) is not int or count < 1:
+        return UNKNOWN_CHOICES
+    # Legacy completions take a list of prompts. A list of numbers is one prompt, as tokens.
+    prompts = members.get("prompt")
+    if prompts and type(prompts) is list and type(prompts[0]) is not int:
+        count *= len(prompts)
+    return min(count, UNKNOWN_CHOICES)

@@ -4,48 +4,47 @@ from __future__ import annotations
 
 import re
 
+from .._progress.dialects import CHAT
 from . import tools
-from .body import RequestBody, Unreadable
+from .body import RequestBody
 from .info import RequestInfo
 from .paths import STATE_WORDS
 from .tools import Reach
 
+# `session_id` is missing on purpose: gateways use it only for tracing.
 _STATE_MEMBERS = (
-    *("background", "conversation", "conversation_id", "thread", "container", "environment"),
-    *("webhook_config", "mcp_servers"),
+    *("background", "conversation", "conversation_id", "chat_id", "thread", "thread_id"),
+    *("container", "environment", "webhook_config", *tools.SERVER_TOOL_MEMBERS),
     # A stored agent or prompt brings tools of its own, which we cannot see.
     *("agent", "agent_id", "promptVariables"),
 )
 _EARLIER_TURN = ("previous_response_id", "previous_interaction_id")
-# OpenAI also takes tools among the input. Inside a string, these quotes would be escaped.
-_TOOLS_IN_INPUT = re.compile(rb'"server_label"\s*:'), re.compile(rb'"additional_tools"')
-
-
-def is_repeatable(info: RequestInfo, body: RequestBody) -> bool:
-    if not (info.is_model_call and info.method == "POST" and info.model and body.content):
-        return False
-    if info.dialect is None and not info.embeds_or_reranks:
-        return False
-    if not STATE_WORDS.isdisjoint(info.path.lower().split("/")):
-        return False
-    try:
-        return not (_uses_state(body) or _has_tools_that_act(info, body, body.content))
-    except Unreadable:
-        return False
-
-
-def _uses_state(body: RequestBody) -> bool:
-    is_used = (body.get(key) not in (None, False, "", []) for key in _STATE_MEMBERS)
-    return any(is_used) or isinstance(body.get("prompt"), dict)
-
-
-def _has_tools_that_act(info: RequestInfo, body: RequestBody, content: bytes) -> bool:
-    reaches = tools.reaches(info.dialect, body)
-    if Reach.UNKNOWN in reaches or any(pattern.search(content) for pattern in _TOOLS_IN_INPUT):
-        return True
-    # A later turn runs its code in the sandbox of the earlier ones.
-    return Reach.SANDBOX in reaches and any(map(body.get, _EARLIER_TURN))
+_KIND = re.compile(r"[\w:.-]{1,64}", re.ASCII)
 
 
 def why_unrepeatable(info: RequestInfo, body: RequestBody) -> str | None:
-    return None if is_repeatable(info, body) else "it may leave something behind"
+    """None if it is repeatable. Otherwise the reason, for the log, with no value of the user's."""
+    if info.method != "POST" or not (info.dialect or info.embeds_or_reranks):
+        return "it is no call for a model's answer, embeddings or reranking"
+    if not STATE_WORDS.isdisjoint(info.path.lower().split("/")):
+        return "its path names something that the server keeps"
+    if (members := body.members()) is None:
+        return "its body is not JSON that can be read"
+    if not info.model and info.dialect is not CHAT:  # A chat server may have only one model.
+        return "it names no model"
+    for name in _STATE_MEMBERS:
+        if members.get(name) not in (None, False, "", []):
+            return f"it has `{name}`"
+    if type(members.get("prompt")) is dict:
+        return "it has a stored `prompt`"
+
+    reaches = tools.reaches(members)
+    if (kind := reaches.get(Reach.UNKNOWN)) is not None:
+        return f"it has a tool of the kind `{kind if _KIND.fullmatch(kind) else 'unknown'}`"
+    if Reach.SANDBOX in reaches and any(map(members.get, _EARLIER_TURN)):
+        return f"its `{reaches[Reach.SANDBOX]}` tool runs code in the sandbox of an earlier turn"
+    return None
+
+
+def is_repeatable(info: RequestInfo, body: RequestBody) -> bool:
+    return why_unrepeatable(info, body) is None

@@ -9,8 +9,7 @@ import enum
 import re
 from typing import Any
 
-from .._progress.dialects import ANTHROPIC, BEDROCK, Dialect
-from .body import RequestBody, Unreadable
+from .._progress.json_values import Json
 
 
 class Reach(enum.Enum):
@@ -24,6 +23,9 @@ class Reach(enum.Enum):
     """The server runs code, in a sandbox with no network that lasts as long as the dialogue."""
     UNKNOWN = enum.auto()
 
+
+SERVER_TOOL_MEMBERS = ("mcp_servers", "tool_ids", "terminal_id", "integrations")
+"""By these, Anthropic, Open WebUI and LM Studio are given tools to run on the server."""
 
 # By `type` without its date, or for Gemini and Bedrock by the tool's key, in snake case.
 _KINDS = {
@@ -39,6 +41,8 @@ _KINDS = {
         *("parallel_ai_search", "exa_ai_search", "browser_search", "x_search"),
         *("file_search", "retrieval", "document_library", "image_generation", "clock"),
         *("tool_search", "tool_search_tool_bm25", "tool_search_tool_regex"),
+        *("openrouter:web_search", "openrouter:web_fetch", "openrouter:datetime"),
+        *("fetch_url", "advisor", "nova_grounding"),
     ),
     Reach.SANDBOX: ("code_execution", "programmatic_tool_calling"),
 }
@@ -47,46 +51,51 @@ _DATE = re.compile(r"_\d{4}_?\d\d_?\d\d$")
 _CAPITAL = re.compile("[A-Z]")
 
 
-def reaches(dialect: Dialect | None, body: RequestBody) -> set[Reach]:
-    """Those of all the request's tools. Empty if it has none."""
-    try:
-        config = body.get("toolConfig") if dialect is BEDROCK else None
-        return _of_list(config.get("tools") if isinstance(config, dict) else body.get("tools"))
-    except (Unreadable, RecursionError):
-        return {Reach.UNKNOWN}
+def reaches(members: Json) -> dict[Reach, str]:
+    """What the request's tools can do, each with the kind of one such tool."""
+    config = members.get("toolConfig")  # Bedrock's tools are in here. Gemini's is only settings.
+    pending = [members.get("tools"), members.get("additional_tools")]
+    pending += [item["tools"] for item in members.get("input", ())]
+    pending.append(config.get("tools") if type(config) is dict else None)
+    found: dict[Reach, str] = {}
+    while pending:
+        tool = pending.pop()
+        if type(tool) is list:
+            pending += tool
+        elif type(tool) is not dict:
+            found |= {Reach.UNKNOWN: "unknown"} if tool else {}
+        elif tool.get("type") == "namespace":
+            pending.append(tool.get("tools"))
+        else:
+            for kind in _kinds_of(tool):
+                found[_reach_of(kind, tool)] = kind
+    return found
 
 
-def server_may_run(dialect: Dialect | None, body: RequestBody) -> bool:
-    """With no tools in the request, a tool call can only be for one that a gateway has added."""
-    if dialect is None or reaches(dialect, body) != {Reach.CALLER}:
-        return True
-    return dialect is ANTHROPIC and bool(body.get_or_none("mcp_servers"))
+def are_all_the_callers(members: Json) -> bool:
+    """False with no tools at all, since a tool call is then for one that a gateway has added."""
+    has_servers_tools = any(map(members.get, SERVER_TOOL_MEMBERS))
+    return not has_servers_tools and reaches(members).keys() == {Reach.CALLER}
 
 
-def _of_list(tools: object) -> set[Reach]:
-    if not isinstance(tools, list):
-        return {Reach.UNKNOWN} if tools else set()
-    return {reach for tool in tools for reach in _of_tool(tool)}
+def _kinds_of(tool: Json) -> list[str]:
+    if type(kind := tool.get("type")) is str:
+        return [kind]
+    if "name" in tool:  # A plain function, for Anthropic and Cohere.
+        return ["function"]
+    if type(system := tool.get("systemTool")) is dict:  # One that Bedrock runs.
+        return [str(system.get("name"))]
+    return [_CAPITAL.sub(r"_\g<0>", key).lower() for key in tool if tool[key] is not None]
 
 
-def _of_tool(tool: object) -> set[Reach]:
-    if not isinstance(tool, dict):
-        return {Reach.UNKNOWN}
-    kind = tool.get("type")
-    if kind is None:
-        if "name" in tool:  # A plain function, for Anthropic and Cohere.
-            return {Reach.CALLER}
-        keys = (_CAPITAL.sub(r"_\g<0>", key).lower() for key in tool if tool[key] is not None)
-        return {_REACH.get(key, Reach.UNKNOWN) for key in keys}
-    if kind == "namespace":
-        return _of_list(tool.get("tools"))
+def _reach_of(kind: str, tool: Json) -> Reach:
     if kind == "tool_search" and tool.get("execution") == "client":
-        return {Reach.CALLER}
+        return Reach.CALLER
     if kind == "code_interpreter":
-        return {_of_container(tool.get("container") or {"type": "auto"})}
+        return _of_container(tool.get("container") or {"type": "auto"})
     if kind == "shell":
-        return {_of_container(tool.get("environment") or {"type": "local"})}
-    return {_REACH.get(_DATE.sub("", str(kind)), Reach.UNKNOWN)}
+        return _of_container(tool.get("environment") or {"type": "local"})
+    return _REACH.get(kind) or _REACH.get(_DATE.sub("", kind), Reach.UNKNOWN)
 
 
 def _of_container(container: Any) -> Reach:

@@ -78,7 +78,7 @@ def test_the_drain_works_in_every_dialect(path, provide, make_client):
 
 
 @pytest.mark.parametrize(
-    "before", [(token(), DONE, token()), (token(), DONE, ROLE), (ROLE, DONE), (token(), FINISH)]
+    "before", [(token(), DONE, token()), (token(), DONE, ROLE), (token(), FINISH)]
 )
 def test_the_drain_cuts_no_answer_that_goes_on(before, serve, make_client):
     script = (b"".join(before), 0.5, token("late"), DONE)
@@ -215,13 +215,12 @@ def test_a_late_errors_body_gets_the_whole_drain(serve, make_client):
 
 SAID = {"message": "my prompt"}
 ERRORS = {
-    CHAT: (FINISH.replace(b"stop", b"error") + DONE, "error"),
+    CHAT: (data({"error": {"code": "c0", **SAID}}) + DONE, "c0"),
     "/v1/responses": (event("response.failed", response={"error": {"code": "c1", **SAID}}), "c1"),
     "/v1/messages": (event("error", error={"type": "api_error", **SAID}), "api_error"),
     GEMINI: (data({"error": {"code": 503, **SAID}}), "503"),
     "/v1beta/interactions": (data({"event_type": "error", "error": {"code": "c2", **SAID}}), "c2"),
     "/api/chat": (b'{"error": "my prompt"}\n', ""),
-    "/v2/chat": (event("message-end", delta={"finish_reason": "ERROR"}), "ERROR"),
     BEDROCK: (binary_message("throttlingException", SAID), "throttlingException"),
 }
 

@@ -20,8 +20,8 @@ from support.progress import (
     watch,
 )
 
-from httpx_liveness._progress import rules
-from httpx_liveness._progress.answer import UNKNOWN_LIMIT
+from httpx_liveness._progress.answer import UNKNOWN_CHOICES
+from httpx_liveness._progress.framing import FRAME_LIMIT
 from httpx_liveness.testing._dialects import binary_message
 
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
@@ -148,11 +148,11 @@ def test_the_longest_idle_time_counts_from_the_first_output(say, follow):
 
 
 @in_dialects()
-def test_most_frames_of_a_healthy_stream_are_never_read(say, follow):
+def test_the_hook_sees_each_frame_once_and_in_order(say, follow):
     seen = []
-    tokens = [say.token(f"word {n}") for n in range(100)]
-    assert follow(say.opening(), *tokens, say.ending(""), hook=seen.append, end=True).finished
-    assert len(seen) < 15
+    follow(*(say.token(f"word {n}.") for n in range(100)), hook=seen.append, end=True)
+    assert len(seen) == 100
+    assert all(b"word %d." % n in frame.data for n, frame in enumerate(seen))
 
 
 @in_dialects()
@@ -199,7 +199,7 @@ def test_on_a_model_calls_path_what_starts_like_sse_is_sse(content_type):
 
 def test_other_text_on_a_model_calls_path_counts_byte_by_byte():
     watched = watch(b" ", b"da", b"ta", b"!", PING, path=CHAT, content_type="text/plain", end=True)
-    assert (number(watched.first_output), number(watched.last), flags(watched)) == (1, 5, set())
+    assert (number(watched.first_output), number(watched.last), flags(watched)) == (4, 5, set())
 
 
 def test_without_a_dialect_there_is_no_answer_to_follow():
@@ -215,14 +215,6 @@ def test_a_body_of_unknown_shapes_neither_loops_nor_is_cut_after_an_early_done()
     assert watch(frame, DONE, path=CHAT).complete
     assert flags(watch(frame, DONE, frame, path=CHAT)) == set()
     assert flags(watch(frame, frame[:9], path=CHAT, end=True)) == set()
-
-
-def test_the_search_for_a_known_shape_has_an_end():
-    frames, seen = [data({"value": n}) for n in range(1000)], []
-    assert watch(*frames[: UNKNOWN_LIMIT - 1], token(), path=CHAT, end=True).truncated
-    assert not watch(*frames[:UNKNOWN_LIMIT], token(), path=CHAT, end=True).truncated
-    assert watch(*frames, DONE, path=CHAT, hook=seen.append).complete
-    assert len(seen) < UNKNOWN_LIMIT + 10
 
 
 @pytest.mark.parametrize("path", [RESPONSES, MESSAGES, GEMINI, "/v2/chat"])
@@ -258,19 +250,18 @@ def test_usage_and_filter_results_are_progress_that_changes_nothing(remark):
 
 
 def test_every_choice_must_finish():
+    follow = functools.partial(watch, path=CHAT, choices=2)
     first = [choice(0, text) for text in "abcd"] + [choice(0, reason="stop")]
     role = data({"choices": [{"index": 1, "delta": {"role": "assistant"}}]})
     for second in (choice(1, "x"), role):
-        assert flags(watch(token(), second, *first, path=CHAT, end=True)) == {"truncated"}
-        assert not watch(*first, second, path=CHAT).finished
-        assert watch(second, *first, choice(1, reason="length"), path=CHAT).finished
+        assert flags(follow(token(), second, *first, end=True)) == {"truncated"}
+        assert not follow(*first, second).finished
+        assert follow(second, *first, choice(1, reason="length")).finished
 
 
 def test_a_second_tool_call_is_not_a_second_choice():
-    seen = []
     calls = [delta(tool_calls=[{"index": 1, "function": {"arguments": f"{n}"}}]) for n in range(50)]
-    assert watch(*calls, choice(reason="tool_calls"), path=CHAT, hook=seen.append).finished
-    assert len(seen) < 5
+    assert watch(*calls, choice(reason="tool_calls"), path=CHAT, choices=UNKNOWN_CHOICES).answered
 
 
 @pytest.mark.parametrize(
@@ -306,7 +297,7 @@ def test_a_blocked_prompt_is_a_finish_and_a_failed_response_an_error():
 
 
 def test_a_frame_too_large_to_read_may_be_anything():
-    image = {"content": {"parts": [{"data": "x" * rules.FRAME_LIMIT}]}, "finishReason": "STOP"}
+    image = {"content": {"parts": [{"data": "x" * FRAME_LIMIT}]}, "finishReason": "STOP"}
     frame, say = data({"candidates": [image]}), speaker(GEMINI)
     assert flags(watch(say.token("a"), frame, path=GEMINI, end=True)) == set()
     assert flags(watch(say.token("a"), frame[:-2], path=GEMINI, end=True)) == set()
@@ -316,7 +307,10 @@ def test_a_frame_too_large_to_read_may_be_anything():
 
 def test_a_large_opening_frame_is_not_output_while_it_arrives():
     for name, is_output in (("response.created", False), ("response.output_item.done", True)):
-        watched = watch(data({"type": name, "x": "x" * 9000})[:8000], path=RESPONSES)
+        watched = watch(
+            data({"type": name, "item": {"type": "image_generation_call", "x": "x" * 9000}})[:8000],
+            path=RESPONSES,
+        )
         assert watched.first
         assert bool(watched.first_output) is is_output
 

@@ -1,8 +1,7 @@
 """Which requests are model calls, and what their paths say."""
 
 import pytest
-
-from httpx_liveness._progress.dialects import recognise
+from support.progress import endpoint_of
 
 VERTEX = "/v1/projects/p/locations/l/publishers"
 ARN = "arn:aws:bedrock:us-east-1:1:inference-profile/us.m:0"
@@ -35,8 +34,8 @@ ARN = "arn:aws:bedrock:us-east-1:1:inference-profile/us.m:0"
     ids=lambda value: str(value)[-30:],
 )
 def test_a_path_proposes_a_dialect(path, dialect, model, streams):
-    call = recognise("POST", path, "api-version=1")
-    assert (call.dialect.name, *call[1:]) == (dialect, model, streams, dialect == "ollama", False)
+    call = endpoint_of(path, query="api-version=1")
+    assert (call.dialect.name, call.model, call.streams) == (dialect, model, bool(streams))
 
 
 @pytest.mark.parametrize(
@@ -48,8 +47,8 @@ def test_a_path_proposes_a_dialect(path, dialect, model, streams):
     ],
 )
 def test_a_get_can_resume_a_stream(path, query, dialect):
-    call = recognise("GET", path, query)
-    assert (call.dialect.name, call.streams, call.resumed) == (dialect, True, True)
+    call = endpoint_of(path, "GET", query)
+    assert (call.dialect.name, call.streams, call.is_resumed) == (dialect, True, True)
 
 
 @pytest.mark.parametrize(
@@ -70,4 +69,4 @@ def test_a_get_can_resume_a_stream(path, query, dialect):
     ],
 )
 def test_other_requests_are_not_model_calls(method, path, query):
-    assert recognise(method, path, query) is None
+    assert endpoint_of(path, method, query) is None

@@ -19,8 +19,8 @@ from support.progress import (
     watch,
 )
 
-from httpx_liveness._progress import rules
-from httpx_liveness._progress.dialects import UNKNOWN_CHOICES
+from httpx_liveness._progress.answer import UNKNOWN_CHOICES
+from httpx_liveness._progress.framing import FRAME_LIMIT
 from httpx_liveness._progress.provider_errors import is_transient_status
 from httpx_liveness.testing._dialects import binary_message
 
@@ -157,7 +157,10 @@ CALLS = {  # The call, and what ends the answer after it.
         parts({"functionCall": {"name": "f"}}),
         parts({"text": "", "thoughtSignature": "x"}, finishReason="STOP"),
     ),
-    INTERACTIONS: (step("step.start", step={"type": "function_call"}), step("step.stop") + DONE),
+    INTERACTIONS: (
+        step("step.start", step={"type": "function_call"}),
+        step("step.stop") + step("interaction.completed") + DONE,
+    ),
     OLLAMA: (line(tool_calls=[{"function": {"name": "f"}}]), line(True, content="")),
     COHERE: (event("tool-call-start", delta={"message": {"name": "f"}}), event("message-end")),
     CONVERSE: (
@@ -203,7 +206,7 @@ def test_a_call_that_the_server_has_run_is_not_pending():
         (block("mcp_tool_listing", tools=[{"name": "f"}]), event("content_block_stop")),
         (
             item("added", "compaction") + event("response.compaction.compacting"),
-            item("done", "compaction", encrypted_content="x" * rules.FRAME_LIMIT),
+            item("done", "compaction", encrypted_content="x" * FRAME_LIMIT),
         ),
         (
             item("added", "mcp_list_tools"),
@@ -253,22 +256,6 @@ def test_what_is_text_for_a_person(frame, is_text):
     assert (watched.has_good_output, watched.has_text) == (True, is_text)
 
 
-def test_text_is_found_among_frames_that_are_skipped():
-    thoughts = [delta(reasoning=word) for word in "abcdef"]
-    assert watch(*thoughts, token(), *thoughts, path=CHAT).has_text
-
-
-@pytest.mark.parametrize("path", STREAM_PATHS)
-def test_a_held_answer_is_not_read_frame_by_frame(path):
-    seen, say = [], speaker(path)
-    watched = make_progress(say.content_type, path=path, hook=seen.append)
-    for frame in (say.opening(), *(say.token(f"word {n}") for n in range(30))):
-        for chunk in filter(None, (frame[:20], frame[20:])):
-            watched.add((1, 1), chunk)
-            watched.catch_up_if_notable(for_text=True)
-    assert watched.has_text and len(seen) < 10
-
-
 # The provider's errors.
 
 
@@ -288,34 +275,42 @@ def exception(name):
     return binary_message(name, {"message": "my prompt"})
 
 
+def facts(watched):
+    return watched.error and (
+        watched.error.code,
+        watched.error.is_transient,
+        watched.error.is_finish,
+    )
+
+
 ERRORS = [
     (MESSAGES, event("error", error={"type": "overloaded_error"}), "overloaded_error", True),
     (MESSAGES, event("error", error={"type": "permission_error"}), "permission_error", False),
     (MESSAGES, b'event: error\ndata: {"code": 500, "type": "server_error"}\n\n', "500", True),
     (RESPONSES, event("error", code="server_is_overloaded"), "server_is_overloaded", True),
     (RESPONSES, failed("vector_store_timeout"), "vector_store_timeout", True),
-    (RESPONSES, failed("server_error", tools="x" * rules.FRAME_LIMIT), "server_error", True),
-    (RESPONSES, event("response.failed", response={"x": "x" * rules.FRAME_LIMIT}), None, False),
+    (RESPONSES, failed("server_error", tools="x" * FRAME_LIMIT), "server_error", True),
+    (RESPONSES, event("response.failed", response={"x": "x" * FRAME_LIMIT}), None, False),
     (RESPONSES, failed("invalid_prompt"), "invalid_prompt", False),
     (CHAT, error(code="500", type="None"), "500", True),
     (CHAT, error(type="internal_server_error"), "internal_server_error", True),
     (CHAT, error(code=400), "400", False),
-    (CHAT, error(code=429, type="insufficient_quota"), "insufficient_quota", False),
+    (CHAT, error(code=429, type="insufficient_quota"), "429", False),
     (CHAT, error(code="my prompt\x1b[0m"), None, False),
     (GEMINI, error(status="UNAVAILABLE"), "UNAVAILABLE", True),
     (INTERACTIONS, step("error", error={"code": "deadline_exceeded"}), "deadline_exceeded", True),
     (OLLAMA, b'{"error": "server_error"}\n', None, False),
     (CONVERSE, exception("throttlingException"), "throttlingException", True),
     (INVOKE, exception("validationException"), "validationException", False),
+    (GEMINI, parts(finishReason="MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL", False),
+    (INTERACTIONS, completed(status="failed"), "failed", False),
+    (INTERACTIONS, completed(status="failed", errors=[{"code": 503}]), "503", True),
 ]
 FINISHES = [
     (CHAT, finish("error"), "error", True),
     (CHAT, finish("insufficient_system_resource"), "insufficient_system_resource", True),
-    (GEMINI, parts(finishReason="MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL", False),
     (COHERE, event("message-end", delta={"finish_reason": "TIMEOUT"}), "TIMEOUT", True),
     ("/v1/chat", b'{"event_type": "stream-end", "finish_reason": "ERROR"}\n', "ERROR", True),
-    (INTERACTIONS, completed(status="failed"), "failed", False),
-    (INTERACTIONS, completed(status="failed", errors=[{"code": 503}]), "503", True),
 ]
 
 
@@ -324,11 +319,12 @@ def test_an_error_stands_until_more_content(case):
     path, frame, code, is_transient = case
     expected, follow, say = (code, is_transient, case in FINISHES), follower(path), speaker(path)
     alone = follow(say.opening(), frame, say.last(""), end=True)
-    assert (alone.error, alone.has_good_output, alone.truncated) == (expected, False, False)
+    assert (facts(alone), alone.has_good_output, alone.truncated) == (expected, False, False)
     assert not alone.has_unknown_shape
-    assert follow(say.token("a"), frame, say.last("")).error == expected
-    assert follow(frame, say.token("a")).error is None
-    assert follow(frame, say.token("a")).has_good_output
+    assert facts(follow(say.token("a"), frame, say.last(""))) == expected
+    recovered = follow(frame, say.token("a"))
+    assert recovered.is_misleading is (case in FINISHES)
+    assert (recovered.error is None) is recovered.has_good_output is (case in ERRORS)
 
 
 @pytest.mark.parametrize(
@@ -353,10 +349,9 @@ def test_a_large_frame_is_good_output_only_once_it_cannot_be_an_error():
     def is_good(frame, size):
         return watch(frame[:size], path=RESPONSES).has_good_output
 
-    large = "x" * 2 * rules.FRAME_LIMIT
-    assert is_good(event("response.output_text.delta", delta=large), 9000)
-    assert not is_good(token(large), 9000)
-    assert is_good(token(large), -9)
+    large = "x" * 2 * FRAME_LIMIT
+    for frame in (event("response.output_text.delta", delta=large), token(large)):
+        assert not is_good(frame, -9) and is_good(frame, None)
     for frame in (failed("server_error", tools=large), error(details=large)):
         assert not is_good(frame, -9) and not is_good(frame, None)
 
@@ -371,7 +366,7 @@ def test_a_large_frame_is_good_output_only_once_it_cannot_be_an_error():
         (b'[{\n"error": {"status": "INTERNAL"}}]', ("INTERNAL", True, False)),
         (b'{"choices": [ ], "error": {"code": 502}}', ("502", True, False)),
         (b'{"error": {"code": 500, "message": "%b"}}' % (b"x" * 5000), ("500", True, False)),
-        (b'{"id": "i", "status": "failed"}', ("failed", False, True)),
+        (b'{"id": "i", "status": "failed"}', ("failed", False, False)),
         (b'{"error": null, "output": [{"error": "x", "type": "error", "status": "failed"}]}', None),
         (b'{"text": "\\"error\\": 1", "level": "error", "error": {}}', None),
         (b'{"prompt": "%b' % (b"x" * 5000), None),
@@ -383,17 +378,18 @@ def test_a_document_that_is_only_an_error_is_never_good_output(document, expecte
         watched = make_progress(JSON, encoding, CHAT)
         for byte in body[:200]:
             watched.add((1, 1), bytes([byte]))
-            assert watched.error in (None, expected) and not (expected and watched.has_good_output)
+            assert facts(watched) in (None, expected) and not (expected and watched.has_good_output)
         if body[200:]:
             watched.add((1, 1), body[200:])
-        assert (watched.error, watched.has_good_output) == (expected, not expected)
+        watched.end()
+        assert (facts(watched), watched.has_good_output) == (expected, not expected)
 
 
 def test_a_document_is_good_output_once_its_answer_begins():
     follow = functools.partial(watch, path=CHAT, content_type=JSON)
     assert not follow(b'{"id": "a", "choices": [').has_good_output
     assert follow(b'{"id": "a", "choices": [{').has_good_output
-    assert follow(b'{"choices": [{"finish_reason": "error"}]}').error == ("error", True, True)
+    assert not follow(b'{"choices": [{"finish_reason": "error"}]}').has_good_output
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/embeddings"])
@@ -416,7 +412,7 @@ def test_a_429_is_final_only_for_spent_quota_or_credit(document, is_transient, p
 
 def test_transient_statuses():
     found = [status for status in range(600) if is_transient_status(status)]
-    assert found == [408, 429, 500, 502, 503, 504, *range(520, 530)]
+    assert found == [408, 429, 498, 500, 502, 503, 504, *range(520, 530)]
 
 
 # Kinds of body.

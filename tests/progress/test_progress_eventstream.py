@@ -8,8 +8,9 @@ import zlib
 import pytest
 from support.progress import CONVERSE, INVOKE, flags, make_progress, number, speaker, watch
 
-from httpx_liveness._progress import rules
+from httpx_liveness import Frame
 from httpx_liveness._progress.eventstream import MEDIA
+from httpx_liveness._progress.framing import FRAME_LIMIT
 from httpx_liveness.testing._dialects import binary_message
 
 follow = functools.partial(watch, path=INVOKE, content_type=MEDIA)
@@ -29,8 +30,8 @@ def test_the_hook_sees_events_by_name_and_chunks_unwrapped():
     seen = []
     follow(converse.opening(), wrap({"a": 1}), hook=seen.append)
     assert seen == [
-        rules.Frame("messageStart", b'{"role": "assistant"}'),
-        rules.Frame(None, b'{"a": 1}'),
+        Frame("messageStart", b'{"role": "assistant"}'),
+        Frame(None, b'{"a": 1}'),
     ]
 
 
@@ -76,14 +77,11 @@ def test_after_a_damaged_prelude_every_byte_counts(damage):
 
 
 def test_frames_after_one_too_large_to_keep_are_found():
-    large = converse.token("x" * 2 * rules.FRAME_LIMIT)
+    large = converse.token("x" * 2 * FRAME_LIMIT)
     watched = make_progress(MEDIA, path=CONVERSE)
-    for stamp, chunk in enumerate(
-        [large[:5], large[5:9000], large[9:][8991:], converse.ending("")]
-    ):
+    for stamp, chunk in enumerate([large[:5], large[5:9000], large[9000:], converse.ending("")]):
         watched.add((stamp, 0), chunk)
-        watched.catch_up()
-    assert (number(watched.first_output), watched.complete) == (2, True)
+    assert (number(watched.first_output), watched.complete) == (1, True)
 
 
 @pytest.mark.parametrize("headers", [0, 2**31])
@@ -98,4 +96,4 @@ def test_a_lying_length_takes_bounded_memory(headers):
         tracemalloc.stop()
     watched.end()
     assert peak < 1_500_000
-    assert (number(watched.last), watched.truncated) == (3, True)
+    assert (number(watched.last), watched.truncated) == (3, headers == 0)

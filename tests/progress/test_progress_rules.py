@@ -10,7 +10,9 @@ import zstandard
 from support.bodies import DONE, PING, data, delta, gzipper, token
 from support.progress import number, watch
 
-from httpx_liveness._progress import body_progress, decoding, rules
+from httpx_liveness import Frame
+from httpx_liveness._progress import body_progress, decoding
+from httpx_liveness._progress.framing import FRAME_LIMIT
 
 NDJSON = "application/x-ndjson"
 
@@ -100,7 +102,7 @@ def test_progress_is_stamped_when_its_frame_is_whole():
 )
 def test_a_repeat_counts_once(beat):
     assert last(beat, beat, PING, beat) == 1
-    assert last(token(), beat, beat, beat) == 2
+    assert last(token(), beat, beat, beat) == (1 if b"role" in beat else 2)
 
 
 def test_changed_usage_counts():
@@ -157,7 +159,7 @@ def test_a_large_frame_is_progress_while_it_arrives():
 
 
 @pytest.mark.parametrize("start", [b"event: ping\ndata: ", b'data: {"type": "ping", "x": "', b":"])
-@pytest.mark.parametrize("size", [9000, rules.FRAME_LIMIT + 9])
+@pytest.mark.parametrize("size", [9000, FRAME_LIMIT + 9])
 def test_a_large_ping_is_not(start, size):
     assert last(start, b"x" * size, b"x") is None
     assert last(start, b"x" * size, b'"}\n\n') is None
@@ -176,7 +178,7 @@ def test_the_hook_overrides_defers_or_fails_safe():
 def test_the_hook_sees_the_name_and_the_joined_data():
     seen = []
     watch(b"event: e\r\ndata: a\r\ndata:b\r\n\r\n", hook=seen.append)
-    assert seen == [rules.Frame("e", b"a\nb")]
+    assert seen == [Frame("e", b"a\nb")]
 
 
 @pytest.mark.parametrize(

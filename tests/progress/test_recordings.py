@@ -15,10 +15,11 @@ from support.progress import (
     INVOKE,
     flags,
     make_progress,
-    notable,
     number,
     watch,
 )
+
+from httpx_liveness._progress.provider_errors import ProviderError
 
 SHARED = ROOT.parent / "shared"
 pytestmark = pytest.mark.skipif(
@@ -61,7 +62,6 @@ def test_every_frame_is_judged_as_labelled(size, path):
             text = (case[part] or "").encode()
             for start in range(0, len(text), size):
                 watched.add((part, 0), text[start : start + size])
-        watched.catch_up()
         assert (number(watched.last) == "frame") is case["progress"], case["name"]
 
 
@@ -97,7 +97,7 @@ def frames_in(entry, body):
 def test_every_body_has_output_and_is_whole_however_it_is_split():
     for entry, body in recordings():
         whole = watch(body, end=True, **options_for(entry))
-        assert whole.first_output and not whole.truncated, entry["file"]
+        assert whole.first_output and not (whole.truncated or whole.is_misleading), entry["file"]
         if entry["dialect"] in KNOWN and b"event: error" not in body:
             assert whole.finished, entry["file"]
         for size in (1 if len(body) < 5000 else 61, 997):
@@ -129,7 +129,7 @@ def test_only_the_bodies_that_end_in_an_error_have_one():
     for entry, body in recordings():
         if error := watch(body, end=True, **options_for(entry)).error:
             found[entry["file"].partition("/")[0]] = error
-    assert found == {"groq": ("tool_use_failed", False, False), "openrouter": ("400", False, False)}
+    assert found == {"groq": ProviderError("tool_use_failed"), "openrouter": ProviderError("400")}
 
 
 def test_an_answer_that_stops_for_a_tool_ends_in_a_tool_call():
@@ -144,24 +144,11 @@ def test_an_answer_that_stops_for_a_tool_ends_in_a_tool_call():
         assert not watched.is_thinking, entry["file"]
 
 
-def test_looking_only_at_notable_frames_gives_what_judging_each_gives():
-    for entry, body in recordings():
-        lazy, eager = make_progress(**options_for(entry)), make_progress(**options_for(entry))
-        for frame, _ in frames_in(entry, body):
-            for watched in (lazy, eager):
-                watched.add((1, 1), frame)
-            lazy.catch_up_if_notable(for_text=True)
-            eager.catch_up()
-            assert notable(lazy) == notable(eager), entry["file"]
-        assert watch(body, **options_for(entry)).has_text is eager.has_text, entry["file"]
-
-
 def test_no_body_is_complete_before_its_last_frames():
     for entry, body in recordings():
         watched, states = make_progress(**options_for(entry)), []
         for frame, _ in frames_in(entry, body):
             watched.add((1, 1), frame)
-            watched.catch_up()
             states.append(watched.complete)
         assert not any(a > b for a, b in itertools.pairwise(states)), entry["file"]
         assert states.count(True) <= 2, entry["file"]

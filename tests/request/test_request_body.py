@@ -1,126 +1,80 @@
+"""What is read of a request's body, and what is not."""
+
 import json
 import tracemalloc
-from unittest import mock
 
+import httpx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from httpx_liveness._request import body as request_body
-from httpx_liveness._request.body import RequestBody
+from httpx_liveness._request.body import MODEL_CALL_LIMIT, OTHER_LIMIT, RequestBody
+from httpx_liveness._request.info import describe_request
+from httpx_liveness._request.repeatable import why_unrepeatable
 
-MIB = 1024 * 1024
-LAYOUTS = [{}, {"separators": (",", ":"), "ensure_ascii": False}, {"indent": 2}, {"indent": "\t"}]
-texts = st.lists(
-    st.sampled_from(['"', "\\", "{", "}", "]", ":", "\n", "é", "model", '"stream": true', "x" * 40])
-).map("".join)
+CHAT = "/v1/chat/completions"
 
 
-def read(content):
+def described(path, content):
     body = RequestBody(content)
-    return body.model, body.stream
+    request = httpx.Request("POST", "https://api.test" + path)
+    return describe_request(request, {b"content-type": b"application/json"}, body), body
 
 
-def documents(*names):
-    keys = st.sampled_from([*names, "messages", f'a"{names[0]}', "\\", "{"])
-    values = st.recursive(
-        st.none() | st.booleans() | st.sampled_from(names) | texts,
-        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
-        max_leaves=12,
+def ask(size):
+    return b'{"messages": [{"model": "x", "content": "%b"}], "model": "m"}' % (b"x" * size)
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The size of each body that is parsed."""
+    sizes, parse = [], request_body.json_values.parse
+    monkeypatch.setattr(
+        request_body.json_values, "parse", lambda data: sizes.append(len(data)) or parse(data)
     )
-    return st.dictionaries(keys, values, min_size=2)
+    return sizes
 
 
-@st.composite
-def bodies(draw, documents):
-    text = json.dumps(draw(documents), **draw(st.sampled_from(LAYOUTS)))
-    text = draw(st.sampled_from(["", "\ufeff", " \n"])) + text
-    return text.replace("\n", draw(st.sampled_from(["\n", "\r\n"]))).encode()
-
-
-def at_every_scale(function, body):
-    """The results with windows so small that their edges fall everywhere, and without."""
-    results = {function(body)}
-    for window in (1, 2, 3, 7, 64):
-        with mock.patch.multiple(request_body, _SMALL=24, _WINDOW=window):
-            results.add(function(body))
-    return results
-
-
-@given(bodies(documents("model", "stream")))
-def test_it_reads_what_a_full_parse_would(body):
-    model, stream = map(json.loads(body).get, ["model", "stream"])
-    expected = (
-        model[:256] if isinstance(model, str) else None,
-        stream if isinstance(stream, bool) else None,
-    )
-    assert at_every_scale(read, body) == {expected}
-
-
-SCHEMA = {"properties": {"model": {"type": "string"}, "stream": {"type": "boolean"}}}
-TOOLS = [{"name": f"tool_{number}", "input_schema": SCHEMA} for number in range(128)]
-PROMPTS = {
-    "code": lambda: 'print({"model": "x", "path": "C:\\\\"}, "stream")\n' * 50_000,
-    "images": lambda: [{"type": "image", "data": "iVBORw0K" * 250_000}] * 10,
-    "turns": lambda: [{"type": "text", "text": "Go on."}] * 50_000,
-    "tool calls": lambda: [{"input": {"model": "x", "stream": False, "text": "x" * 999}}] * 500,
-}
-
-
-@pytest.mark.parametrize("prompt", PROMPTS)
-@pytest.mark.parametrize(
-    "order",
-    [
-        "model stream messages tools",
-        "messages model stream tools",
-        "model messages tools stream",
-        "tools model stream messages",
-        "messages model stream system tools",
-    ],
-)
-def test_large_requests_as_sdks_make_them(prompt, order):
-    content = PROMPTS[prompt]()
-    members = {"model": "m", "stream": True, "tools": TOOLS}
-    body = json.dumps({key: members.get(key, content) for key in order.split()})
-    assert read(body.encode()) == ("m", True)
+@pytest.mark.parametrize("start", ["", "\ufeff", " \r\n"])
+@pytest.mark.parametrize("layout", [{}, {"separators": (",", ":")}, {"indent": "\t"}])
+def test_any_layout_is_read(start, layout):
+    text = start + json.dumps({"model": "é", "stream": True}, ensure_ascii=False, **layout)
+    info, _ = described("/api/v9/messages", text.encode())
+    assert (info.is_model_call, info.model, info.wants_stream) == (True, "é", True)
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b"{", b"[1]", b"\xff", b'{"a":' * 20_000, b'{"model": 4, "stream": "yes"}']
+    "content",
+    [b"", b"{", b"[1]", b"\xff", b'{"a":' * 200_000, b'{"model": 4, "stream": "yes"}'],
+    ids=len,
 )
-def test_other_bodies_say_nothing(body):
-    assert read(body) == (None, None)
+def test_other_bodies_say_nothing(content):
+    info, _ = described(CHAT, content)
+    assert (info.model, info.wants_stream) == (None, False)
 
 
-@pytest.mark.parametrize("limit", ["_SEARCH_LIMIT", "_NAMESAKE_LIMIT", "_NESTING_LIMIT"])
-def test_what_lies_past_a_limit_is_unknown(limit, monkeypatch):
-    rows = [{"stream": "x" * 200}] * 300
-    body = json.dumps({"model": "m", "a": rows, "stream": True, "b": rows}).encode()
-    assert read(body) == ("m", True)
-    monkeypatch.setattr(request_body, limit, 200)
-    assert read(body) == ("m", None)
+def test_a_model_call_is_parsed_once(parsed):
+    info, body = described("/proxy/messages", ask(1_000_000))
+    assert (info.model, why_unrepeatable(info, body), len(parsed)) == ("m", None, 1)
 
 
-@pytest.mark.parametrize(
-    ("start", "record", "end"),
-    [
-        (b'{"rows":[', b'{"model":"x","stream":"y","v":[1,2,3,4,5,6,7,8]},', b"{}]}"),
-        (b'{"model":[', b'"a long list",', b"0]}"),
-    ],
-)
-def test_a_body_is_never_parsed_or_copied_whole(start, record, end):
-    body = start + record * (20 * MIB // len(record)) + end
+def test_off_the_paths_of_model_calls_only_a_small_body_is_parsed(parsed):
+    info, body = described("/upload", ask(OTHER_LIMIT))
+    assert info.model is None and why_unrepeatable(info, body) and not parsed
+    assert described("/upload", ask(9))[0].model == "m"
+
+
+@pytest.mark.parametrize("path", [CHAT, "/proxy/messages"])
+def test_past_the_limit_a_model_call_is_guarded_but_not_repeatable(path, parsed):
+    info, body = described(path, ask(MODEL_CALL_LIMIT))
+    assert info.is_model_call and why_unrepeatable(info, body) and not parsed
+
+
+@pytest.mark.parametrize("member", ["messages", "contents", "input"])
+def test_no_copy_of_the_dialogue_is_kept(member):
+    body = RequestBody(json.dumps({member: [{"content": "x" * 1_000_000}]}).encode())
     tracemalloc.start()
     try:
-        assert read(body) == (None, None)
-        assert tracemalloc.get_traced_memory()[1] < 10 * MIB
+        assert body.members() is not None
+        assert tracemalloc.get_traced_memory()[0] < 100_000
     finally:
         tracemalloc.stop()
-
-
-@given(bodies(documents("background", "conversation", "prompt", "tools")))
-def test_other_members_do_not_depend_on_how_the_body_is_read(body):
-    def members(content):
-        return repr([RequestBody(content).get(key) for key in ("background", "prompt", "tools")])
-
-    assert len(at_every_scale(members, body)) == 1

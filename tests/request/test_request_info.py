@@ -6,10 +6,10 @@ import httpx
 import pytest
 
 from httpx_liveness._install import selection
-from httpx_liveness._progress.dialects import UNKNOWN_CHOICES
+from httpx_liveness._progress.answer import UNKNOWN_CHOICES
 from httpx_liveness._request.body import RequestBody
 from httpx_liveness._request.info import describe_request
-from httpx_liveness._request.repeatable import is_repeatable
+from httpx_liveness._request.repeatable import why_unrepeatable
 from httpx_liveness._transport.library import header_fields
 
 MODEL = {"model": "m"}
@@ -35,7 +35,7 @@ def info_of(*arguments, **options):
 
 
 def repeatable(*arguments, **options):
-    return is_repeatable(*described(*arguments, **options))
+    return why_unrepeatable(*described(*arguments, **options)) is None
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,18 @@ def shell(**environment):
         ({"tools": [{"type": "new_kind", "name": "a"}]}, False),
         ({"tools": [{"googleSearch": {}, "mcpServers": [{"name": "a"}]}]}, False),
         ({"tools": [{"type": "namespace", "tools": [{"type": "mcp"}]}]}, False),
-        ({"input": [{"type": "additional_tools", "tools": []}]}, False),
+        ({"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}, False),
+        ({"input": [{"type": "additional_tools", "tools": [FUNCTION]}]}, True),
+        ({"tool_ids": ["server:mcp:mail"]}, False),
+        ({"terminal_id": "t"}, False),
+        ({"chat_id": "c"}, False),
+        ({"thread_id": "t"}, False),
+        ({"integrations": ["mcp/shop"]}, False),
+        ({"session_id": "s"}, True),
+        ({"tools": [{"type": "openrouter:web_search"}, {"type": "advisor_20260301"}]}, True),
+        ({"tools": {"function_declarations": [{"name": "f"}]}}, True),
+        ({"toolConfig": {"tools": [{"systemTool": {"name": "nova_grounding"}}]}}, True),
+        ({"toolConfig": {"tools": [{"systemTool": {"name": "new_kind"}}]}}, False),
         ({"input": [{"tools": [{"server_label": "a"}]}]}, False),
         ({"tools": ["mcp/files"]}, False),
         ({"tools": {"type": "mcp"}}, False),
@@ -230,7 +241,8 @@ def test_what_a_body_leaves_behind(members, expected, size):
         ("/v2/rerank", MODEL, True),
         ("/v1beta/models/m:embedContent", {}, True),
         ("/v1/embeddings", {}, False),
-        (CHAT, {}, False),
+        (CHAT, {}, True),
+        (RESPONSES, {}, False),
         ("/v1/images/generations", MODEL, False),
         ("/threads/7/messages", MODEL, False),
         ("/Sessions/7/chat/completions", MODEL, False),
@@ -246,7 +258,20 @@ def test_a_body_that_cannot_be_read_is_not_repeatable():
     for document in (
         b"--boundary",
         b'{"model": "m"',
-        {"rows": [{"background": 0}] * 5000},
-        {"tools": [{"name": "x" * 2**20}]},
+        b"[]",
     ):
         assert not repeatable(GEMINI, document)
+
+
+@pytest.mark.parametrize(
+    ("members", "named"),
+    [
+        ({"chat_id": "secret"}, "`chat_id`"),
+        ({"tools": [{"type": "mcp", "server_label": "secret"}]}, "`mcp`"),
+        ({"tools": [{"type": "a secret\n"}]}, "`unknown`"),
+        ({"tools": ["secret"]}, "`unknown`"),
+    ],
+)
+def test_the_reason_names_a_member_or_a_kind_and_never_a_value(members, named):
+    reason = why_unrepeatable(*described(RESPONSES, MODEL | members))
+    assert named in reason and "secret" not in reason

@@ -3,7 +3,8 @@
 from httpx_liveness._progress import decoding
 from httpx_liveness._progress.bodies import SSE, media_type
 from httpx_liveness._progress.body_progress import BodyProgress
-from httpx_liveness._progress.dialects import recognise
+from httpx_liveness._request.body import RequestBody
+from httpx_liveness._request.endpoints import find_endpoint
 from httpx_liveness.testing import _dialects
 
 CHAT = "/v1/chat/completions"
@@ -21,8 +22,13 @@ def speaker(path):
     return _dialects.for_request(path, b"{}")[0]
 
 
+def endpoint_of(path, method="POST", query=""):
+    """What the URL says, if the request's body names a model."""
+    return find_endpoint(method, path, query, {}, lambda: RequestBody(b'{"model": "m"}'))
+
+
 def make_progress(content_type=SSE, encoding="", path="", hook=None, **options):
-    call = recognise("POST", path, "")
+    call = endpoint_of(path)
     media, codings = media_type(content_type), decoding.codings(encoding)
     return BodyProgress(media, codings, path, hook, dialect=call and call.dialect, **options)
 
@@ -35,7 +41,8 @@ def watch(*steps, end=False, **options):
             reading += step
         elif step:
             watched.add((stamp, reading), step)
-    watched.end() if end else watched.catch_up()
+    if end:
+        watched.end()
     return watched
 
 
@@ -46,8 +53,3 @@ def number(stamp):
 def flags(watched):
     names = ("complete", "finished", "answered", "truncated", "error")
     return {name for name in names if getattr(watched, name)}
-
-
-def notable(watched):
-    """What `catch_up_if_notable` keeps up to date."""
-    return watched.has_good_output, watched.has_text, watched.complete, watched.error
