@@ -31,7 +31,6 @@ def in_async(code):
         r"\b(?=(LivenessTransport|OpenAI|Anthropic|Groq|Together|Client)\b)", "Async", code
     )
     code = code.replace("DefaultHttpxClient", "DefaultAsyncHttpxClient")
-    code = code.replace("def send", "async def send").replace("super()", "await super()")
     return code.replace("\nclient =", "\nasync_client =")
 
 

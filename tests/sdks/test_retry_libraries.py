@@ -1,6 +1,7 @@
 """Retries that do not count themselves: what the ceiling spans, and what it must leave alone."""
 
 import asyncio
+import threading
 
 import httpx
 import pytest
@@ -128,8 +129,8 @@ def test_an_unmarked_retry_has_its_own_ceiling(ask_with_retries, provide):
     assert len(provider.requests) == 2
 
 
-def test_a_timer_bounds_unmarked_retries(ask_with_retries, provide, recipe):
+def test_an_aborted_scope_ends_unmarked_retries(ask_with_retries, provide):
     provider = provide("silence")
-    at_most = recipe("Retries that cannot be linked", provider.url)["at_most"]
-    with pytest.raises(hl.CallAborted, match="out of time"), at_most(1):
+    with pytest.raises(hl.CallAborted, match="out of time"), hl.scope() as job:
+        threading.Timer(1, job.abort, ["out of time"]).start()
         ask_with_retries(provider.url, max_call_seconds=0.2)

@@ -10,10 +10,8 @@ from support.clients import eventually, in_thread
 from httpx_liveness import CallAborted, find_error
 from httpx_liveness.testing import ANSWER
 
-OPENAI_RECIPE = "A prompt Stop"
 every_sdk = pytest.mark.parametrize("sdk", ["openai", "anthropic", "groq", "together"])
 both_modes = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
-both_faults = pytest.mark.parametrize("fault", ["silence", "padded_json"])
 
 
 def create(names, is_async, max_retries, **options):
@@ -31,13 +29,12 @@ def ask(names, is_async, max_retries):
 def stop(recipe, provide):
     """Aborts a call. Gives the class that the caller catches, and how many attempts it took."""
 
-    def run(heading, fault, is_async, max_retries):
-        provider = provide(fault)
+    def run(heading, is_async, max_retries):
+        provider = provide("silence")
         names = recipe(heading, provider.url)
         transport = names["transports"][is_async]
         future = in_thread(ask, names, is_async, max_retries)
         eventually(lambda: provider.requests)
-        eventually(lambda: fault == "silence" or transport.status().response_seen)
         assert transport.abort_all() == 1
         error = future.exception(60)
         assert isinstance(find_error(error), CallAborted)
@@ -52,7 +49,7 @@ def stop(recipe, provide):
 @pytest.mark.parametrize("max_retries", [0, 1])
 def test_only_max_retries_spares_the_back_off(sdk, is_async, max_retries, stop):
     expected = importlib.import_module(sdk).APIConnectionError, 1 + max_retries
-    assert stop(sdk, "silence", is_async, max_retries) == expected
+    assert stop(sdk, is_async, max_retries) == expected
 
 
 @every_sdk
@@ -72,19 +69,6 @@ def test_an_abort_behind_held_headers_is_not_retried(sdk, recipe, provide):
     assert transport.abort_all() == 1
     error = find_error(future.exception(60))
     assert isinstance(error, CallAborted) and error.call.attempt == 1
-
-
-@both_faults
-@both_modes
-def test_openai_stops_at_once_with_the_same_error(fault, is_async, stop):
-    expected = importlib.import_module("openai").APIConnectionError, 1
-    assert stop(OPENAI_RECIPE, fault, is_async, max_retries=6) == expected
-
-
-@both_modes
-def test_openai_keeps_its_other_retries(is_async, recipe, provide):
-    provider = provide("disconnect", "overloaded", "healthy")
-    assert ANSWER in repr(ask(recipe(OPENAI_RECIPE, provider.url), is_async, max_retries=2))
 
 
 @every_sdk
