@@ -73,11 +73,9 @@ class Place:
         return self._cause or self._queue.bulletin.cause
 
     def seconds_left(self) -> float | None:
-        """Until the call gives up, if none is answered meanwhile. None if there is no `cause`."""
-        with self._queue.lock:
-            return (
-                self._queue.line.seconds_left(self._ticket, clock.awake()) if self.cause else None
-            )
+        """Until its own delay and the queue's pause are over. None if it only waits for others."""
+        ends = max(self._ticket.not_before, self._queue.line.window.paused_until)
+        return left if (left := ends - clock.awake()) > 0 else None
 
     def ask(self, *, after_timeout: float | None = None) -> None:
         """Ask for a turn, which may come before this returns. A second ask meanwhile is ignored.

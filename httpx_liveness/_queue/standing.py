@@ -8,6 +8,7 @@ from typing import Literal
 from .line import Line
 
 _INTERVAL = 30.0
+_FIRST_INTERVAL = 5.0  # So that a person soon sees whether the batch is moving.
 
 State = Literal["began", "holding", "clear", "gave_up"]
 
@@ -33,9 +34,9 @@ listeners: list[Callable[[Standing], None]] = []
 class Bulletin:
     """Decides when a queue has something to say. Pure.
 
-    Under a limit, a small pool of threads begins and ceases to wait many times a minute. So
-    "began" and "holding" are 30 s apart, and "clear" needs that long without a refusal, unless no
-    call is left.
+    Under a limit, a small pool of threads begins and ceases to wait many times a minute. So a
+    queue begins at most every 30 s, and is clear only after that long without a refusal, or when
+    no call is left.
     """
 
     def __init__(self) -> None:
@@ -64,8 +65,8 @@ class Bulletin:
         state = self._state(line, now)
         if state == "clear":
             self.cause = None
-        is_due = now - self._last_said >= _INTERVAL
-        if state in ("began", "holding") and is_due:
+        interval = _FIRST_INTERVAL if self._said == "began" else _INTERVAL
+        if state in ("began", "holding") and now - self._last_said >= interval:
             self._last_said = now
         elif state not in ("clear", "gave_up") or state == self._said:
             return None

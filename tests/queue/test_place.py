@@ -117,7 +117,8 @@ def test_a_waiting_call_hears_once_of_a_pause_that_is_on_or_begins(time):
     late = Caller()
     time.advance(5)
     assert early.heard == late.heard == ["pause"]
-    assert (late.place.cause, late.place.seconds_left()) == ("http_429", 115)
+    assert late.place.cause == "http_429"
+    assert 5 <= late.place.seconds_left() <= 6
 
 
 def test_ten_thousand_turns_that_end_at_once_come_in_order_and_do_not_recurse(time):
@@ -173,8 +174,8 @@ def test_a_queue_says_how_it_stands_and_that_it_gives_up(time, said):
         caller.place.ask()
         while not caller.turns:
             time.advance(0.125)
-    assert [one.state for one in said] == ["began", "holding", "holding", "holding", "gave_up"]
-    assert (said[1].cause, round(said[1].seconds_left)) == ("connect", 90)
+    assert [one.state for one in said] == ["began", *["holding"] * 4, "gave_up"]
+    assert (said[1].cause, round(said[1].seconds_left)) == ("connect", 115)
 
 
 def test_a_call_that_has_left_is_not_kept_alive_by_the_queue(time):
@@ -222,7 +223,7 @@ def test_no_turn_is_lost_wherever_a_signal_handler_strikes(time, how, after_time
 
     def steps(place, turns):
         yield place.ask
-        yield partial(turns[0].refused, "http_429", 0.1)
+        yield partial(turns[0].refused, "http_429", 0.3)
         yield partial(place.ask, after_timeout=after_timeout)
         yield from (turns[1].written, turns[1].has_head, turns[1].answered, place.leave)
 
