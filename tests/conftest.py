@@ -9,7 +9,6 @@ from support.clients import KINDS, Client
 from support.pairs import pytest_addoption, pytest_collection_modifyitems  # noqa: F401
 from support.tls import Authority
 
-from httpx_liveness._policy import memory
 from httpx_liveness._runtime.memory import forget_all
 from httpx_liveness.testing import FaultyProvider
 from httpx_liveness.testing._server import Server
@@ -110,8 +109,6 @@ def names(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def nothing_learnt(monkeypatch):
+def nothing_learnt():
     """The process remembers origins, and a later test's server may get an earlier one's port."""
     forget_all()
-    for name in ("pace", "budget", "outages"):
-        monkeypatch.setattr(memory, name, type(getattr(memory, name))())

@@ -13,7 +13,7 @@ from .._request.info import RequestInfo
 from .._runtime import clock
 from .._runtime.clock import Stamp
 from .._status import Phase
-from . import states, verdicts
+from . import verdicts
 from .head import Head
 from .probes import ProbeTally
 from .stopwatch import Stopwatch
@@ -21,6 +21,16 @@ from .verdicts import Verdict
 
 _NO_BODY = BodyProgress("", [])
 """The progress of every attempt that has no headers yet. Nothing is ever added to it."""
+
+_NEXT_PHASES: dict[Phase, tuple[Phase, ...]] = {
+    # A mock answers without the network, and a server may answer before the upload is over.
+    "queued": ("connecting", "sending", "receiving"),
+    "connecting": ("sending", "receiving"),
+    # If a pooled connection turns out to be closing, the request starts again on another.
+    "sending": ("connecting", "sending", "awaiting_headers", "receiving"),
+    "awaiting_headers": ("connecting", "sending", "receiving"),
+    "receiving": (),
+}
 
 
 class AttemptStopped(Exception):
@@ -35,9 +45,9 @@ class Attempt:
     """An attempt's phase, connection, progress and stall clock.
 
     Its *reader* is the thread or task that sends and reads it, and only that takes the reader's
-    steps. A hedge that wins passes from its own reader to the caller's thread or task, once the
-    former has let go. There is no lock: anybody may read a field, and gets a value that was true
-    a moment ago.
+    steps. If that is a helper and the attempt wins, the caller's thread or task becomes the reader
+    once the helper has let go. There is no lock: anybody may read a field, and gets a value that
+    was true a moment ago.
     """
 
     def __init__(
@@ -58,31 +68,36 @@ class Attempt:
         self.head: Head | None = None
         self.progress = _NO_BODY
         self.bytes_received = 0
-        self.held_bytes = 0
-        """Those of `bytes_received` that the caller has yet to get."""
+        # Two counts, since a helper may still be holding chunks while the caller takes others.
+        self.bytes_held = self.bytes_released = 0
         self.verdict: Verdict | None = None
         self.reading_thread: int | None = None
         """The thread that last asked for a chunk of the body."""
         self.sending_since = inf
         self.withholds_misleading = False
+        self.on_sent: Callable[[], None] | None = None
+        """Tells the call's queue that the whole request has left."""
         self._moved = self._moved_in_kernel = self.last_chunk = self.headers_at = (now, 0.0)
         self._heard_at = -inf
         self._on_next_chunk: Callable[[], None] | None = None
 
-    # The reader's steps. Its wire takes some of them, as on an `Observer`.
+    # The reader's steps. The wire calls the first five, as this is its `Observer`.
 
     def connect_started(self) -> None:
-        self._advance("connect")
+        self._enter("connecting")
 
     def send_started(self) -> None:
-        self._advance("send")
+        self._enter("sending")
         self.sending_since = self._moved[0]
 
     def upload_moved(self) -> None:
-        self._advance("write")
+        if self.phase == "sending":
+            self._enter("sending")
 
     def request_sent(self) -> None:
-        self._advance("sent")
+        self._enter("awaiting_headers")
+        if on_sent := self.on_sent:
+            on_sent()
 
     def peer_vanished(self) -> None:
         self.stop(verdicts.connection_lost(self.info.host))
@@ -92,16 +107,17 @@ class Attempt:
             raise AttemptStopped
         self.headers_at = self.last_chunk = self.stopwatch.stamp(clock.awake())
         self.head, self.progress, self.bytes_received = head, progress, 0
-        self._advance("headers")
+        self._enter("receiving")
 
-    def _advance(self, event: states.AttemptEvent) -> None:
-        step = states.ATTEMPT.get((self.phase, event))
-        # httpcore shrugs off a failed write, and goes on to await the headers.
-        if step and not self.verdict:
-            phase, effects = step
-            if "restart_clock" in effects:  # First, so that no phase is seen with an old clock.
-                self._moved = self.stopwatch.stamp(clock.awake())
-            self.phase = phase
+    def _enter(self, phase: Phase) -> None:
+        # After a cut, httpcore shrugs off the failed write and goes on to await the headers.
+        if phase not in _NEXT_PHASES[self.phase] or self.verdict:
+            return
+        # Headers are not progress. Any other step restarts the stall clock, and does so first, so
+        # that no other thread sees the new phase with the old clock.
+        if phase != "receiving":
+            self._moved = self.stopwatch.stamp(clock.awake())
+        self.phase = phase
 
     def deliver(self, chunk: bytes) -> None:
         """A chunk has come, and stops the stall clock. This and `resume` are the hot path."""
@@ -142,21 +158,27 @@ class Attempt:
     def call_at_next_chunk(self, notify: Callable[[], None]) -> None:
         self._on_next_chunk = notify
 
-    # The call's steps, on any thread. The verdict comes first, so that the reader takes the torn
-    # connection for that verdict.
+    # The call's steps, on any thread. `stop` comes before `release`, so that a reader which finds
+    # its connection cut also finds the verdict that explains it.
 
     def stop(self, verdict: Verdict) -> None:
         if self.verdict is None:
-            if wire := self.lease.wire:  # It may soon be another call's.
+            if wire := self.lease.wire:  # Once released, the wire may be another call's.
                 self._heard_at = wire.heard_at
             self.verdict = verdict
 
     def release(self) -> None:
         if verdict := self.verdict:
-            self._on_next_chunk = self.probes = None  # They hold the monitor and the request.
+            # These refer to the monitor, the request and the queue, which must not outlive it.
+            self._on_next_chunk = self.probes = self.on_sent = None
             self.lease.release(reuse=verdict.is_reusable, reset=verdict.is_forced)
 
     # Questions.
+
+    @property
+    def held_bytes(self) -> int:
+        """Those of `bytes_received` that the caller has yet to get."""
+        return self.bytes_held - self.bytes_released
 
     @property
     def wire(self) -> Wire | None:

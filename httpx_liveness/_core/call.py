@@ -1,4 +1,4 @@
-"""What the caller asked for: its limits, its attempts and its verdict."""
+"""What the caller asked for: its limits, the state of its race, and how it looks from outside."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from .._runtime.clock import Stamp
 from .._runtime.process import unique_ids
 from .._runtime.threads import Lock
 from .._status import CallStatus, EventType
-from . import endings, states, verdicts
+from . import causes, endings, events, verdicts
 from .attempt import Attempt
+from .events import Effect, Event
 from .head import Head
 from .limits import Limits
-from .states import CallEffect, CallEvent, CallState
+from .race import State, decide, no_race
 from .verdicts import Verdict
 
 
@@ -29,21 +30,32 @@ class Listener(Protocol):
     def __call__(self, kind: EventType, call: Call, detail: str | None, /) -> None: ...
 
 
-class Ending(NamedTuple):
-    """A verdict, and when it came."""
+class Waiting(NamedTuple):
+    """The time that a call has spent with no attempt running, in a queue or in a back-off."""
 
-    verdict: Verdict
-    stamp: Stamp
-    at_with_sleep: float
+    earlier: float = 0.0
+    """The seconds of the waits that are over."""
+    since: float | None = None
+    """When the present wait began, if the call is waiting."""
+    explain: Callable[[], tuple[str | None, float | None]] | None = None
+    """Gives the failure that it waits because of, and the seconds that are left."""
+
+    def total(self, now: float) -> float:
+        return self.earlier + (0.0 if self.since is None else max(0.0, now - self.since))
 
 
 class Call:
-    """Any thread may end a call or one of its attempts. Only an attempt's reader begins it.
+    """Any thread may `tell` a call an event. The lock covers one step of `decide`, and no effect.
 
-    The lock covers a step through `states.CALL`, with the fields that change in that step. It
-    cannot keep out a signal handler that aborts on the same thread. So verdicts are only ever
-    appended to a list, where the first one stands, and outranks any state that is stored later.
+    The *owner* is the caller's thread or task. It alone writes `head` and `waiting`.
     """
+
+    head: Head | None = None
+    """The one that the caller has."""
+    waiting = Waiting()
+    carry_out: Callable[[Effect], None] | None = None
+    """Set while the race is open. It does what the race asks, beyond cutting and cleaning up."""
+    _is_cleaned_up = False
 
     def __init__(
         self,
@@ -51,133 +63,82 @@ class Call:
         limits: Limits,
         listener: Listener,
         *,
+        race: State | None = None,
         number: int = 1,
         previous: Call | None = None,
     ) -> None:
-        """`previous` is the call that this one retries or follows by a redirect."""
+        """`attempt` is the caller's own request. With a `race`, it is sent only when that says so.
+        `previous` is the call that this one retries or follows by a redirect."""
         self.id = unique_ids.next()
         self.info = attempt.info
         self.limits = limits
+        self.race = race or no_race(attempt)
+        self.began = attempt.began
         self.started_at = clock.with_sleep()
         self.first_id: str = previous.first_id if previous else self.id
-        self.number = number
-        """1, plus one for each resend, ours or an SDK's."""
-        self.attempts: tuple[Attempt, ...] = (attempt,)
-        """Oldest first."""
-        self.attempt = attempt
-        """The one that the caller gets. Until that is settled, the oldest that is running."""
-        self.head: Head | None = None
-        """The one that the caller has."""
-        self.verdict: Verdict | None = None
         self.exceeded: dict[str, Verdict] = {}
         """With `enforce=False`, what would have ended the call, by setting."""
-        self.on_release: Callable[[], object] | None = None
-        """Set by an owner that waits without reading, so that the end of the call wakes it."""
+        self._own_attempt = attempt
+        self._first_number = number
         self._ceiling_from: float = previous._ceiling_start() if previous else self.started_at
-        self._rescued_from: str | None = None
-        self._state: CallState = "new"
-        self._endings: list[Ending] = []
+        self._clean_ups: list[Callable[[], object]] = []
         self._listener: Listener | None = listener
         self._lock = Lock()
 
     def __repr__(self) -> str:
-        return f"<Call {self.id} {self.info.method} {self.info.origin} {self.state}>"
+        state = self.verdict.outcome if self.verdict else "active"
+        return f"<Call {self.id} {self.info.method} {self.info.origin} {state}>"
 
-    # The table.
+    # Steps.
 
-    @property
-    def state(self) -> CallState:
-        return "ending" if self._endings and self._state != "ended" else self._state
-
-    def _advance(self, event: CallEvent, verdict: Verdict | None = None) -> tuple[CallEffect, ...]:
-        """Under the lock. Returns the effects, of which an event that came too late has none."""
-        before = self.state if self._endings else self._state
-        state, effects = states.CALL.get((before, event), (None, ()))
-        if state == "ending" and verdict:
-            self._endings.append(Ending(verdict, *self._now()))
-            self.verdict = self._endings[0].verdict
-        self._state = state or self._state
-        return effects
-
-    def _run(self, effects: tuple[CallEffect, ...], detail: str | None = None) -> None:
+    def tell(self, event: Event) -> State:
+        """Take one step, and carry out its effects. Returns the state right after the step."""
+        with self._lock:
+            # The lock cannot keep out a signal handler that aborts the call on this same thread.
+            # If one has changed the state meanwhile, the step is taken again from there. Python
+            # runs handlers only at calls and when a loop goes round, so none can come between the
+            # last test and the assignment.
+            before = None
+            while before is not self.race:
+                before = self.race
+                after, effects = decide(before, event, clock.awake())
+            self.race = after
+            carry_out = self.carry_out
         for effect in effects:
-            if effect == "release":
-                self._release()
-            elif effect == "confirm":
-                with self._lock:
-                    self._advance("cleaned_up")
-                self._listener = None
-            elif effect == "call_finished":
-                self.emit(effect, self._endings[0].verdict.message)
-            else:
-                self.emit(effect, detail)
+            if isinstance(effect, events.Cut):
+                effect.attempt.stop(effect.verdict)
+                effect.attempt.release()
+            elif isinstance(effect, events.CleanUp):
+                self._clean_up()
+            if carry_out:
+                carry_out(effect)
+        return after
 
-    def _release(self) -> None:
-        verdict = self.verdict
-        for attempt in self.attempts:
-            if verdict:
-                attempt.stop(verdict if attempt is self.attempt else verdicts.REPLACED)
-            attempt.release()
-        if wake := self.on_release:
-            wake()
+    def _clean_up(self) -> None:
+        """Each part may run twice, so the supervisor can finish an interrupted thread's work."""
+        if not (unsent := self._own_attempt).verdict:  # The call ended before its first turn.
+            unsent.stop(verdicts.REPLACED)
+            unsent.release()
+        for clean_up in self._clean_ups:
+            clean_up()
+        self.emit("call_finished", self.verdict and self.verdict.message)
+        self._listener, self._clean_ups, self._is_cleaned_up = None, [], True
+
+    def at_end(self, clean_up: Callable[[], object]) -> None:
+        """Have something given back when the call ends. It must be safe to do that twice."""
+        self._clean_ups.append(clean_up)
+        if self.verdict:  # Another thread may have cleaned up just before this was listed.
+            clean_up()
 
     def emit(self, kind: EventType, detail: str | None = None) -> None:
         if listener := self._listener:
             listener(kind, self, detail)
-
-    # The steps of an attempt's reader.
-
-    def start(self, *, holds: bool = False) -> None:
-        """Unless it `holds` its response back, the caller gets the first attempt."""
-        with self._lock:
-            effects = self._advance("start_holding" if holds else "start")
-        self._run(effects)
-
-    def add(self, attempt: Attempt, detail: str, *, beside: Attempt | None = None) -> bool:
-        """A resend, or a hedge `beside` a running attempt. False if it is too late for it."""
-        with self._lock:
-            if beside and beside.verdict:
-                return False
-            if effects := self._advance("hedge" if beside else "resend"):
-                self.attempts += (attempt,)
-                if not beside:
-                    self.attempt, self.number = attempt, self.number + 1
-        self._run(effects, detail)
-        return bool(effects)
-
-    def prefer(self, attempt: Attempt) -> None:
-        """Cut the other attempts. Of two that ask at once, the second finds itself cut."""
-        with self._lock:
-            if effects := () if attempt.verdict else self._advance("prefer"):
-                self._keep_only(attempt)
-        self._run(effects)
-
-    def commit(self, attempt: Attempt, seen: Verdict | None, rescued_from: str | None) -> bool:
-        """Settle on the attempt that the caller gets, and cut the others.
-
-        False if another has been chosen, the call has ended, or the attempt's verdict is no longer
-        the one that was `seen` when it was chosen.
-        """
-        with self._lock:
-            if effects := self._advance("commit") if attempt.verdict is seen else ():
-                self._rescued_from = rescued_from
-                self._keep_only(attempt)
-        self._run(effects)
-        return bool(effects)
-
-    def _keep_only(self, attempt: Attempt) -> None:
-        self.attempt = attempt
-        for other in self.attempts:
-            if other is not attempt:
-                other.stop(verdicts.REPLACED)
 
     def respond(self, head: Head) -> None:
         """The headers go to the caller."""
         self.limits.headers_arrived(announce_sse=head.media == SSE)
         self.head = head
         self.emit("response_started")
-
-    # Anybody's steps.
 
     def enforce(self, verdict: Verdict, attempt: Attempt | None = None) -> None:
         """A limit has been reached: the attempt's, or else the call's."""
@@ -190,26 +151,24 @@ class Call:
             self.finish(verdict)
 
     def end_attempt(self, attempt: Attempt, verdict: Verdict) -> None:
-        """If the call is committed to the attempt, it ends with it."""
-        with self._lock:
-            if self._state == "holding":
-                if effects := self._advance("attempt_ends"):
-                    attempt.stop(verdict)
-                    self.attempt = next(iter(self.live_attempts), self.attempt)
-            # Whoever wanted to replace it may not have seen that it has just won.
-            elif attempt is self.attempt and verdict is not verdicts.REPLACED:
-                effects = self._advance("attempt_ends", attempt.verdict or verdict)
-            else:
-                effects = ()
-        self._run(effects)
+        """If the caller has this attempt, the call ends with it.
+
+        Otherwise its connection is cut, which wakes its reader, and that tells the race.
+        """
+        verdict = attempt.verdict or causes.explain(attempt, verdict, clock.awake())
+        chosen = self.race.chosen
+        if chosen and chosen.attempt is attempt:
+            self.finish(verdict)
+        else:
+            attempt.stop(verdict)
+            attempt.release()
 
     def finish(self, verdict: Verdict) -> bool:
         """End the call, whoever asks. True if this verdict is the one that stands."""
-        with self._lock:
-            is_first = not self._endings
-            effects = self._advance("finish", verdict)
-        self._run(effects)
-        return is_first and self.verdict is verdict
+        if self._is_cleaned_up:
+            return False
+        ended = events.Ended(verdict, self._now())
+        return self.tell(ended).end is ended
 
     def abort(self, reason: object) -> bool:
         return self.finish(verdicts.aborted(self.info.host, reason))
@@ -224,26 +183,49 @@ class Call:
             self.finish(self.verdict)
         elif reason and (self.head is None or self.attempt.stopwatch.running):
             self.abort(reason)
+        elif self.head is None:
+            self.finish(verdicts.CLOSED)
         else:
-            verdict = endings.at_close(self.attempt, self.limits) if self.head else verdicts.CLOSED
-            self.finish(verdict)
+            self.finish(endings.at_close(self.attempt, self.limits))
 
     def after_fork(self) -> None:
         """The call is the parent's to end and to report."""
-        self._lock, self._listener, self.on_release = Lock(), None, None
+        self._lock, self._listener, self.carry_out, self._clean_ups = Lock(), None, None, []
         for attempt in self.attempts:
             attempt.lease.disown()
         self.abort("it belongs to the process that forked this one")
 
-    # Questions.
+    # Questions, for any thread.
+
+    @property
+    def verdict(self) -> Verdict | None:
+        end = self.race.end
+        return end.verdict if end else None
+
+    @property
+    def number(self) -> int:
+        """1, plus one for each resend, ours or an SDK's."""
+        return self._first_number + self.race.resends
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        """Oldest first, and never empty."""
+        return self.race.attempts or (self._own_attempt,)
+
+    @property
+    def attempt(self) -> Attempt:
+        """The one that the caller gets. Until that is settled, the oldest that is running."""
+        race = self.race
+        one = race.chosen or (race.running[0] if race.running else race.kept)
+        return one.attempt if one else self._own_attempt
 
     @property
     def live_attempts(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if not attempt.verdict]
+        return [attempt for attempt in self.race.attempts if not attempt.verdict]
 
     @property
-    def ending(self) -> Ending | None:
-        return self._endings[0] if self._endings else None
+    def is_waiting(self) -> bool:
+        return self.waiting.since is not None
 
     @property
     def deadline(self) -> float:
@@ -251,27 +233,36 @@ class Call:
         return self._ceiling_start() + self.limits.ceiling
 
     def _ceiling_start(self) -> float:
-        """A default ceiling is only there to end what is stuck, so it leaves out transfers."""
+        """A default ceiling is only there to end what is stuck, so it leaves out transfers, and
+        the waits for a queue or a back-off, which have limits of their own."""
         if self.limits.is_explicit("max_call_seconds"):
             return self._ceiling_from
-        return self._ceiling_from + sum(map(_transfer_seconds, self.attempts))
+        transfers = sum(map(_transfer_seconds, self.attempts))
+        return self._ceiling_from + transfers + self.waiting.total(clock.awake())
 
     def _now(self) -> tuple[Stamp, float]:
         return self.attempt.stopwatch.stamp(clock.awake()), clock.with_sleep()
 
     def since_start(self, stamp: Stamp | None) -> float | None:
-        return stamp[0] - self.attempts[0].began if stamp else None
+        return stamp[0] - self.began if stamp else None
 
     def status(self) -> CallStatus:
-        attempt, attempts, ending = self.attempt, self.attempts, self.ending
-        head, progress = attempt.head, attempt.progress
-        verdict, (now, reading), now_with_sleep = ending or (None, *self._now())
-        probes = None if ending else attempt.probes
+        race, attempt, waiting = self.race, self.attempt, self.waiting
+        head, progress, verdict = attempt.head, attempt.progress, race.end and race.end.verdict
+        (now, reading), now_with_sleep = race.end.at if race.end else self._now()
+        probes = None if verdict else attempt.probes
         next_probe = probes.due_at(attempt) - now if probes else inf
         is_over = progress.finished or (attempt.verdict and attempt.verdict.is_whole)
         present_idle = 0.0 if is_over else reading - attempt.last_progress[1]
         longest_idle = max(progress.longest_idle, present_idle) if progress.first_output else None
         has_failed = verdict is not None and verdict.outcome not in ("completed", "closed")
+        is_waiting = waiting.since is not None and not verdict
+        waiting_on, wait_left = (
+            waiting.explain() if is_waiting and waiting.explain else (None, None)
+        )
+        is_from_spare = self.head and race.chosen and race.chosen.target == "spare"
+        sent = [one for one in race.attempts if one.phase != "queued"]
+        refused = [one for one in sent if one.verdict and one.verdict.is_refusal]
         return CallStatus(
             call_id=self.id,
             label=self.limits.label,
@@ -280,26 +271,31 @@ class Call:
             model=self.info.model,
             active=verdict is None,
             state=verdict.outcome if verdict else "active",
-            phase=attempt.phase,
+            phase="waiting" if is_waiting else attempt.phase,
             attempt=self.number,
             response_seen=head is not None,
             status_code=head.status if head else None,
             elapsed_seconds=now_with_sleep - self.started_at,
-            idle_seconds=max(0.0, now - attempt.last_progress[0]),
-            silent_seconds=max(0.0, now - attempt.heard_at),
+            idle_seconds=0.0 if is_waiting else max(0.0, now - attempt.last_progress[0]),
+            silent_seconds=0.0 if is_waiting else max(0.0, now - attempt.heard_at),
             bytes_received=attempt.bytes_received,
             probe_active=probes is not None and probes.is_active,
             next_probe_seconds=max(0.0, next_probe) if next_probe < inf else None,
             first_output_seconds=self.since_start(progress.first_output),
             longest_idle_seconds=longest_idle,
             request_id=head.request_id if head else None,
-            hedged=any(one.is_hedge for one in attempts),
-            hedge_won=attempt.is_hedge and self._rescued_from is not None,
-            requests_sent=sum(one.phase != "queued" for one in attempts),
-            held_bytes=0 if ending else attempt.held_bytes,
+            hedged=race.hedges > 0,
+            hedge_won=attempt.is_hedge and race.rescued_from is not None,
+            requests_sent=len(sent) + race.queued_refusals,
+            held_bytes=0 if verdict or is_waiting else attempt.held_bytes,
             served_by=attempt.info.origin if self.head else None,
+            rescued_from=None if has_failed else race.rescued_from,
+            waiting_on=waiting_on,
+            wait_left_seconds=wait_left,
+            waited_seconds=waiting.total(now),
+            requests_refused=len(refused) + race.queued_refusals,
+            served_model=attempt.info.model if is_from_spare else None,
             stopped_at_length=progress.stopped_at_length,
-            rescued_from=None if has_failed else self._rescued_from,
         )
 
 

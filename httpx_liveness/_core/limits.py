@@ -58,6 +58,8 @@ class Limits:
         self.stall: float = get("stall_timeout", default_stall)
         self.silence = inf
         """The longest wait for any byte at all, where keep-alives are enough."""
+        self.read_timeout = inf
+        """A stock read timeout that was lifted for a hold, and that we keep once that is over."""
         self.first_progress: float = get("first_progress_timeout") or self.stall
         self.first_output: float = get("first_output_timeout", inf)
         self.connect: float = get("connect_timeout", inf if client_connect else 30.0)

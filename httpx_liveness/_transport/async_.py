@@ -1,4 +1,4 @@
-"""The async shell, for asyncio and trio. Like the sync one, it only does the I/O."""
+"""The async transport, for asyncio and trio. Like the sync one, it only does the I/O."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
+from .._core import verdicts
 from .._core.attempt import Attempt
 from .._core.call import Call
 from .._network.async_wire import AsyncWire
@@ -17,10 +18,11 @@ from .._runtime.threads import LONGEST_WAIT, max_block_seconds
 from .._typing import RequestT, ResponseT
 from .._watchdog.supervisor import supervisor
 from .base import TransportBase
-from .body import BodyBase
+from .body import BodyBase, Race, follow
 from .drain import run_out
 from .exchange import Exchange
-from .requests import Reply
+from .requests import Outgoing
+from .shell import ShellBase
 
 if TYPE_CHECKING:
     import httpx
@@ -38,21 +40,27 @@ class AsyncTransport(TransportBase[RequestT, ResponseT]):
     _stock_name = "AsyncHTTPTransport"
 
     async def handle_async_request(self, request: RequestT) -> ResponseT:
-        stock_send = super().handle_async_request  # type: ignore[misc]
         loop = running_loop()
         exchange = Exchange(self._state, cast("httpx.Request", request), loop.current_task())
+        shell = _Shell(exchange, super().handle_async_request, loop)  # type: ignore[misc]
+        attempt = exchange.call.attempt
         try:
             exchange.start(loop)
             if max_block_seconds() < LONGEST_WAIT:
                 loop.spawn(partial(_await_a_thread, loop, exchange.call))
-            await _Shell(exchange, stock_send, loop).run()
-            return cast(ResponseT, exchange.respond(AsyncBody))
+            for step in shell.steps():
+                if isinstance(step, AsyncBody):
+                    attempt = step.attempt
+                    await step.read_ahead()
+                else:
+                    await shell.wait(step)
+            return cast(ResponseT, shell.respond())
         except GeneratorExit:
             supervisor.abandon(exchange.call)
             raise
         except BaseException:
-            exchange.interrupt()
-            await _clean_up(exchange.call.attempt)
+            shell.leave()
+            await _clean_up(attempt)
             raise
 
     async def aclose(self) -> None:
@@ -73,76 +81,45 @@ async def _await_a_thread(loop: Loop, call: Call) -> None:
         await loop.wait(loop.event(), pause)
 
 
-class _Shell:
-    """Takes a call's steps. A hedge has a task of its own, and the rest is the owner's."""
+class _Shell(ShellBase["AsyncBody"]):
+    """Its helpers are tasks on the owner's loop."""
 
     _news: Event | None = None
 
     def __init__(self, exchange: Exchange, stock_send: Send, loop: Loop) -> None:
-        self._exchange = exchange
-        self._stock_send = stock_send
-        self._loop = loop
+        super().__init__(exchange)
+        self.stock_send = stock_send
+        self.loop = loop
 
-    async def run(self) -> None:
-        for step in self._exchange.steps(self):
-            if isinstance(step, Reply):
-                await self._read_ahead(step)
-            else:
-                self._news = self._loop.event()
-                await self._loop.wait(self._news, min(step, LONGEST_WAIT))
+    def new_body(self, attempt: Attempt, outgoing: Outgoing, race: Race | None) -> AsyncBody:
+        return self.exchange.library.stream_class(AsyncBody)(self, attempt, outgoing, race)
+
+    async def wait(self, seconds: float = LONGEST_WAIT) -> None:
+        self._news = self.loop.event()
+        await self.loop.wait(self._news, max(0.0, min(seconds, LONGEST_WAIT)))
 
     def wake_owner(self) -> None:
-        self._loop.call_soon(self._wake_on_the_loop)
+        self.loop.call_soon(self._wake_on_the_loop)
 
     def _wake_on_the_loop(self) -> None:
         if self._news is not None:
             self._news.set()
 
-    def launch(self, context: contextvars.Context, start: Callable[[], Reply | None]) -> bool:
-        loop = self._loop
-        return loop.call_soon(partial(context.run, loop.spawn, partial(self._hedge, start)))
+    def start_helper(
+        self, context: contextvars.Context, job: AsyncBody | Callable[[], None]
+    ) -> bool:
+        async def work() -> None:
+            await job.help() if isinstance(job, AsyncBody) else job()
 
-    async def _hedge(self, start: Callable[[], Reply | None]) -> None:
-        # If the loop has been blocked, the silence may be only that nobody has read yet.
-        for _ in range(self._loop.turns_to_deliver):
-            await self._loop.checkpoint()
-        if reply := start():
-            try:
-                await self._read_ahead(reply)
-            except GeneratorExit:  # The loop has been closed, and the supervisor ends the call.
-                raise
-            except BaseException:
-                self._exchange.report(reply, is_interrupted=True)
-                raise
+        return self.loop.call_soon(partial(context.run, self.loop.spawn, work))
 
-    async def _read_ahead(self, reply: Reply) -> None:
-        exchange = self._exchange
+    def once_read(self, function: Callable[[], None]) -> None:
+        async def let_readers_run() -> None:
+            for _ in range(self.loop.turns_to_deliver):
+                await self.loop.checkpoint()
+            function()
 
-        async def trace(step: str, info: Mapping[str, object]) -> None:
-            if callers := exchange.follow(reply.attempt, step, info):
-                await cast("Awaitable[object]", callers(step, info))
-
-        try:
-            response = await self._stock_send(exchange.outgoing(reply, trace))
-            reply.async_stream = cast("httpx.AsyncByteStream", response.stream)
-            reply.async_chunks = chunks = aiter(reply.async_stream)
-            exchange.accept(reply, response)
-            since_turn = 0
-            while exchange.must_hold(reply):
-                if (chunk := await anext(chunks, None)) is None:
-                    await reply.async_stream.aclose()
-                    exchange.end(reply)
-                    continue
-                reply.hold(chunk)
-                # A read does not wait while the wire has bytes, and a burst can bring many.
-                if (since_turn := since_turn + len(chunk)) >= _BYTES_A_TURN:
-                    since_turn = 0
-                    await self._loop.checkpoint()
-        except Exception as error:
-            exchange.end(reply, error)
-        exchange.report(reply)
-        if reply.attempt.verdict:
-            await _clean_up(reply.attempt, reply.async_chunks)
+        self.loop.call_soon(partial(self.loop.spawn, let_readers_run))
 
 
 async def _clean_up(attempt: Attempt, chunks: AsyncIterator[bytes] | None = None) -> None:
@@ -163,18 +140,70 @@ def _is_on_another_loop(attempt: Attempt) -> bool:
 class AsyncBody(BodyBase):
     """The body of an async response."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        super().__init__(exchange)
-        reply = exchange.reply
-        self._chunks = None if reply.attempt.verdict else reply.async_chunks
-        """None if the attempt ended while it was held, and once a `Drain` has taken it over."""
+    _stream: httpx.AsyncByteStream
+    _chunks: AsyncIterator[bytes] | None = None
+    """None if the attempt ended while it was held, and once a `Drain` has taken it over."""
+
+    def __init__(
+        self, shell: _Shell, attempt: Attempt, outgoing: Outgoing, race: Race | None
+    ) -> None:
+        super().__init__(shell.exchange, attempt, outgoing, race)
+        self._shell = shell
+
+    async def read_ahead(self) -> None:
+        """Send the request, and hold chunks for as long as the race wants."""
+        exchange, attempt = self._exchange, self.attempt
+
+        async def trace(step: str, info: Mapping[str, object]) -> None:
+            if callers := follow(exchange, attempt, step, info):
+                await cast("Awaitable[object]", callers(step, info))
+
+        try:
+            response = await self._shell.stock_send(self._request(trace))
+            self._stream = cast("httpx.AsyncByteStream", response.stream)
+            self._chunks = chunks = aiter(self._stream)
+            self._accept(response)
+            since_turn = 0
+            while self._must_hold():
+                if (chunk := await anext(chunks, None)) is None:
+                    await self._stream.aclose()
+                    self._end()
+                    continue
+                self._hold(chunk)
+                # A read does not wait while the wire has bytes, and a burst can bring many.
+                if (since_turn := since_turn + len(chunk)) >= _BYTES_A_TURN:
+                    since_turn = 0
+                    await self._shell.loop.checkpoint()
+        except Exception as error:
+            self._end(error)
+        self._let_go()
+        if attempt.verdict:
+            rest, self._chunks = self._chunks, None
+            await _clean_up(attempt, rest)
+
+    async def help(self) -> None:
+        """Read ahead in a helper's task."""
+        try:
+            await self.read_ahead()
+        except GeneratorExit:  # The loop has been closed, and the supervisor ends the call.
+            raise
+        except BaseException:
+            self._call.end_attempt(self.attempt, verdicts.REPLACED)
+            self._let_go()
+            raise
+        finally:
+            self.has_helper = False
+            self._shell.wake_owner()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        exchange, reply, attempt = self._exchange, self._reply, self._attempt
+        attempt = self.attempt
         try:
-            exchange.start_reading()
+            self._start_reading()
             since_turn = 0
-            while chunk := self._next_held():
+            while (chunk := self._next_held()) or self.has_helper:
+                if not chunk:  # `hold_seconds` has released the body while its helper is in a read.
+                    await self._shell.wait()
+                    continue
                 yield chunk
                 # Nothing here waits, so a long answer would otherwise block the whole loop.
                 if (since_turn := since_turn + len(chunk)) >= _BYTES_A_TURN:
@@ -188,33 +217,33 @@ class AsyncBody(BodyBase):
                         attempt.deliver(chunk)
                         yield chunk
                         attempt.resume()
-                await reply.async_stream.aclose()
-                exchange.end(reply)
+                await self._stream.aclose()
+                self._end()
             except Exception as error:
-                exchange.end(reply, error)
+                self._end(error)
                 await _clean_up(attempt, self._chunks)
             self._conclude()
         except GeneratorExit:
             if self._is_with_its_reader:
                 await self.aclose()
             else:
-                supervisor.abandon(exchange.call)
-            if isinstance(self._chunks, AsyncGenerator):
+                supervisor.abandon(self._call)
+            if isinstance(self._chunks, AsyncGenerator) and not self.has_helper:
                 await self._chunks.aclose()
             raise
         except BaseException:
-            exchange.interrupt()
+            self._call.finish(verdicts.CLOSED)
             await _clean_up(attempt)
             raise
 
     async def aclose(self) -> None:
-        reply, attempt, chunks = self._reply, self._attempt, self._chunks
+        attempt, chunks = self.attempt, self._chunks
         if chunks is None or _is_on_another_loop(attempt):
             self._close()
         elif drain := self._close_and_drain():
             self._chunks = None
-            await drain.aread(reply.async_stream, chunks)
+            await drain.aread(self._stream, chunks)
         elif self._close():
-            await reply.async_stream.aclose()
+            await self._stream.aclose()
             await _clean_up(attempt, chunks if attempt.held_bytes else None)
         self._after_close()

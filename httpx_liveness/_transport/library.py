@@ -11,7 +11,7 @@ import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from .._core.causes import Kind
+from .._core.verdicts import Cause
 from .._network import stock
 from .._progress.provider_errors import is_transient_status
 
@@ -37,7 +37,8 @@ class Library:
         self.Limits: type[httpx.Limits] = module.Limits
         self.RequestError: type[httpx.RequestError] = module.RequestError
         self.ConnectTimeout: type[httpx.ConnectTimeout] = module.ConnectTimeout
-        self._failures: list[tuple[tuple[type[Exception], ...], Kind]] = [
+        self.ReadTimeout: type[httpx.ReadTimeout] = module.ReadTimeout
+        self._failures: list[tuple[tuple[type[Exception], ...], Cause]] = [
             ((module.ConnectError, module.ConnectTimeout), "connect"),
             ((module.ReadTimeout, module.WriteTimeout), "timeout"),
             # On asyncio, httpcore lets a TLS error in a read through as it is.
@@ -59,7 +60,7 @@ class Library:
                 chosen[name] = None
         return chosen
 
-    def kind_of_error(self, error: Exception) -> Kind:
+    def cause_of(self, error: Exception) -> Cause:
         """What the stock transport has raised. "other" is for all that a resend cannot cure."""
         if isinstance(error, self.module.ProxyError):  # The message begins with its status.
             status = str(error)[:3]

@@ -1,146 +1,118 @@
-"""The requests that a call's attempts send, and what comes of each."""
+"""The requests that a call's attempts send: the caller's own, and the spare's."""
 
 from __future__ import annotations
 
 import calendar
 import logging
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.attempt import Attempt
+from .._core.events import SpareKnown, Target
 from .._core.limits import Limits
 from .._core.probes import ProbeTally
-from .._core.recovery import Plan
 from .._network.pool import Lease
 from .._request.body import RequestBody
 from .._request.info import RequestInfo, describe_request
+from .._runtime import clock
+from .._settings import Spare
 from .hedge_request import hedge_request
 from .library import header_fields, library_of
+from .spare import request_for
 from .state import TransportState
 
 if TYPE_CHECKING:
     import httpx
 
-FIRST = Plan()
 _SIGNATURE_SECONDS = 240.0  # AWS refuses a signature at five minutes, and clocks differ.
 
 logger = logging.getLogger("httpx_liveness")
 
 
-class Reply:
-    """What has come of one attempt. It belongs to that attempt's reader.
+class Outgoing(NamedTuple):
+    """A request, and what is known of it."""
 
-    The supervisor holds every attempt, and an exception's traceback holds the caller's frames. So
-    what must go when the caller lets go of it is kept here, and not in the attempt.
-    """
+    request: httpx.Request
+    info: RequestInfo
+    headers: dict[bytes, bytes]
 
-    response: httpx.Response | None = None
-    """The stock transport's."""
-    stream: httpx.SyncByteStream
-    chunks: Iterator[bytes] = iter(())
-    async_stream: httpx.AsyncByteStream
-    async_chunks: AsyncIterator[bytes] | None = None
-    error: Exception | None = None
-    """What the stock transport raised, unless that was only because we had cut the connection."""
-    _held: deque[bytes] | None = None
-    _is_dropped = False
-
-    def __init__(self, attempt: Attempt, request: httpx.Request, plan: Plan) -> None:
-        self.attempt = attempt
-        self.request = request
-        self.plan = plan
-
-    def hold(self, chunk: bytes) -> None:
-        """Take a chunk that the caller is not to have yet."""
-        if chunk:
-            attempt = self.attempt
-            attempt.deliver(chunk)
-            held = self._held = self._held or deque()
-            held.append(chunk)
-            attempt.held_bytes += len(chunk)
-            attempt.resume()
-
-    def next_held(self) -> bytes | None:
-        if self._is_dropped or not self._held:
-            return None
-        chunk = self._held.popleft()
-        self.attempt.held_bytes -= len(chunk)
-        return chunk
-
-    def drop_held(self) -> None:
-        """This is for good. A hedge's thread may be about to hold one more chunk, and the caller
-        would otherwise get that without those before it."""
-        self._is_dropped = True
-        self._held, self.attempt.held_bytes = None, 0
+    def valid_until(self) -> float:
+        """When its signature will be too old, by `clock.awake`."""
+        if not self.headers.get(b"authorization", b"").startswith(b"AWS4-"):
+            return inf
+        try:
+            signed_at = time.strptime(
+                self.headers.get(b"x-amz-date", b"").decode(), "%Y%m%dT%H%M%SZ"
+            )
+        except ValueError:  # Its age cannot be told, so it may be too old.
+            return -inf
+        return clock.awake() + calendar.timegm(signed_at) + _SIGNATURE_SECONDS - time.time()
 
 
 class Requests:
-    """The caller's own request, and the one that `hedge=` makes of it.
+    """One thread at a time runs `find_spare`, and any may use the result afterwards.
 
-    The latter is *the spare* if it goes to another origin or model. Otherwise it is only the form
-    that hedges take. Any of the call's readers may use this, and at worst two ask `hedge=` at once.
+    What `hedge=` makes is the spare only if it goes to another origin or model. Otherwise it is
+    just the form that hedges take.
     """
 
-    may_hedge = True
-    """False once `hedge=` has declined."""
-    _made: tuple[httpx.Request, RequestInfo] | None = None
+    spare_setting: Spare | None = None
+    """Unless there is a `hedge=` function, which wins."""
+    _has_run_function = False
+    _spare: Outgoing | None = None
+    _for_hedges: Outgoing | None = None
 
-    def __init__(
-        self, state: TransportState, request: httpx.Request, info: RequestInfo, limits: Limits
-    ) -> None:
+    def __init__(self, state: TransportState, own: Outgoing, limits: Limits) -> None:
         self._state = state
-        self._own = (request, info)
         self._limits = limits
-        self._routes = state.routes.for_call(request)
+        self._routes = state.routes.for_call(own.request)
+        self.own = own
 
-    def new_reply(self, plan: Plan) -> Reply:
-        is_made = plan.to_spare or (plan.is_hedge and not self._has_spare)
-        request, info = self._made if self._made and is_made else self._own
-        state, limits, probes = self._state, self._limits, None
-        # An idle connection to where an attempt has just failed may be as dead as that one was.
-        lease = Lease(state.pool, self._routes.for_url(request.url), fresh=plan is not FIRST)
+    def to(self, target: Target, *, is_hedge: bool = False) -> Outgoing:
+        made = self._spare if target == "spare" else self._for_hedges if is_hedge else None
+        return made or self.own
+
+    def new_attempt(
+        self, outgoing: Outgoing, *, is_hedge: bool = False, fresh: bool = False
+    ) -> Attempt:
+        """`fresh` asks for a connection that has not been used."""
+        (request, info, _), state, limits = outgoing, self._state, self._limits
+        lease = Lease(state.pool, self._routes.for_url(request.url), fresh=fresh)
+        probes = None
         if limits.probe_interval < inf:
             probe = partial(state.prober.obtain, request, info, self._routes, limits.probe_timeout)
             probes = ProbeTally(limits, probe)
-        return Reply(Attempt(info, lease, probes, is_hedge=plan.is_hedge), request, plan)
+        return Attempt(info, lease, probes, is_hedge=is_hedge)
 
-    def ask_for_hedge(self) -> bool:
-        """Run `hedge=`, unless it has already answered. Returns `may_hedge`."""
-        make, (request, _) = self._state.make_hedge, self._own
-        if make and self.may_hedge and not self._made:
-            self.may_hedge = False
-            try:
-                if made := hedge_request(request, library_of(request), make):
-                    self._routes.for_url(made.url)  # It raises if we cannot guard that route.
-                    body = RequestBody(library_of(made).body(made))
-                    self._made = made, describe_request(made, header_fields(made.headers.raw), body)
-                    self.may_hedge = True
-            except Exception as error:  # Only its type: a message can quote a header.
-                logger.warning("hedge= gave %s, so this call is not hedged", type(error).__name__)
-        return self.may_hedge
+    def find_spare(self) -> SpareKnown:
+        """This runs the user's `hedge=`, if there is one, and so may take a while."""
+        request, own, _ = self.own
+        library, function = library_of(request), self._state.make_hedge
+        if function and not self._has_run_function:
+            self._has_run_function = True
+            made = self._make("hedge=", partial(hedge_request, request, library, function))
+            if made and (made.info.origin, made.info.model) == (own.origin, own.model):
+                self._for_hedges = made
+            else:
+                self._spare = made
+        elif setting := self.spare_setting:
+            self._spare = self._make("spare", partial(request_for, setting, request, library))
+        spare = self._spare
+        has_declined = function is not None and not (spare or self._for_hedges)
+        return SpareKnown(spare.valid_until() if spare else None, may_hedge=not has_declined)
 
-    @property
-    def _has_spare(self) -> bool:
-        own, made = self._own[1], (self._made or self._own)[1]
-        return (own.origin, own.model) != (made.origin, made.model)
-
-    def valid_for(self, *, at_spare: bool) -> float:
-        """For how many more seconds that request may be sent. `-inf` if there is none."""
-        if not at_spare:
-            return _signature_left(self._own[0])
-        return _signature_left(self._made[0]) if self._made and self._has_spare else -inf
-
-
-def _signature_left(request: httpx.Request) -> float:
-    headers = request.headers
-    if not headers.get("authorization", "").startswith("AWS4-"):
-        return inf
-    try:
-        signed_at = calendar.timegm(time.strptime(headers.get("x-amz-date", ""), "%Y%m%dT%H%M%SZ"))
-    except ValueError:  # Its age cannot be told, so it may be too old.
-        return -inf
-    return signed_at + _SIGNATURE_SECONDS - time.time()
+    def _make(self, name: str, make: Callable[[], httpx.Request | None]) -> Outgoing | None:
+        try:
+            if (request := make()) is None:
+                return None
+            self._routes.for_url(request.url)  # It raises if we cannot guard that route.
+            headers, body = header_fields(request.headers.raw), library_of(request).body(request)
+            return Outgoing(request, describe_request(request, headers, RequestBody(body)), headers)
+        except Exception as error:  # Only its type is logged, since a message can quote a header.
+            logger.warning(
+                "%s gave %s, so it is not used for this call", name, type(error).__name__
+            )
+            return None

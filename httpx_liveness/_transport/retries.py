@@ -12,8 +12,9 @@ import weakref
 from typing import TYPE_CHECKING
 
 from .._core.call import Call
-from .._core.recovery import Tried
+from .._core.events import Target
 from .._errors import error_class
+from .._queue.place import Place
 from .._runtime.process import reset_after_fork
 
 if TYPE_CHECKING:
@@ -33,8 +34,8 @@ class Chain:
         self.attempt = 1
         """The number of the newest call's first attempt."""
         self.last: Call | None = None
-        self.tried: list[Tried] = []
-        """Their attempts that failed, which all count towards one allowance."""
+        self.places: dict[Target, Place] = {}
+        """The latest in each queue, which the next call of the chain takes over."""
         self._identity = identity
         """Of the first request, before any redirect."""
         self._retry_count = retry_count
@@ -105,7 +106,8 @@ def _status(call: Call) -> int:
 def _is_stale(last: Call, now: float) -> bool:
     if _status(last) >= 400:  # anthropic waits for as long as `Retry-After` says.
         return False
-    return last.ending is not None and now - last.ending.at_with_sleep > _WINDOW
+    end = last.race.end
+    return end is not None and now - end.at[1] > _WINDOW
 
 
 def _identity(request: httpx.Request, body: bytes | None) -> object:

@@ -1,4 +1,4 @@
-"""The sync shell. It does the I/O, and leaves every decision to the `Exchange`."""
+"""The sync transport. It only does the I/O, and shares every decision with the async one."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
+from .._core import verdicts
+from .._core.attempt import Attempt
 from .._network.pools import SyncPool
 from .._runtime.threads import Mailbox, sleep, start_thread
 from .._typing import RequestT, ResponseT
 from .._watchdog.supervisor import supervisor
 from .base import TransportBase
-from .body import BodyBase
+from .body import BodyBase, Race, follow
 from .exchange import Exchange
-from .requests import Reply
+from .requests import Outgoing
+from .shell import ShellBase
 
 if TYPE_CHECKING:
     import httpx
@@ -30,15 +33,19 @@ class SyncTransport(TransportBase[RequestT, ResponseT]):
     _stock_name = "HTTPTransport"
 
     def handle_request(self, request: RequestT) -> ResponseT:
-        stock_send = super().handle_request  # type: ignore[misc]
         thread = threading.current_thread()
         exchange = Exchange(self._state, cast("httpx.Request", request), thread)
+        shell = _Shell(exchange, super().handle_request)  # type: ignore[misc]
         try:
             exchange.start()
-            _Shell(exchange, stock_send).run()
-            return cast(ResponseT, exchange.respond(Body))
+            for step in shell.steps():
+                if isinstance(step, Body):
+                    step.read_ahead()
+                else:
+                    shell.wait(step)
+            return cast(ResponseT, shell.respond())
         except BaseException:
-            exchange.interrupt()
+            shell.leave()
             raise
 
     def close(self) -> None:
@@ -52,107 +59,125 @@ class SyncTransport(TransportBase[RequestT, ResponseT]):
         self.close()
 
 
-class _Shell:
-    """Takes a call's steps. A hedge has a thread of its own, and the rest is the owner's."""
-
-    _news: Mailbox[None] | None = None
+class _Shell(ShellBase["Body"]):
+    """Its helpers are threads."""
 
     def __init__(self, exchange: Exchange, stock_send: Send) -> None:
-        self._exchange = exchange
-        self._stock_send = stock_send
+        super().__init__(exchange)
+        self.stock_send = stock_send
+        if exchange.call.race.policy.holds:
+            self._news: Mailbox[None] = Mailbox()
 
-    def run(self) -> None:
-        for step in self._exchange.steps(self):
-            if isinstance(step, Reply):
-                self._read_ahead(step)
-            elif self._news is None:  # Most calls never wait. The loop now looks once more.
-                self._news = Mailbox()
-            else:
-                self._news.get(step)
+    def new_body(self, attempt: Attempt, outgoing: Outgoing, race: Race | None) -> Body:
+        return self.exchange.library.stream_class(Body)(self, attempt, outgoing, race)
+
+    def wait(self, seconds: float | None = None) -> None:
+        self._news.get(seconds)
 
     def wake_owner(self) -> None:
-        if self._news is not None:
-            self._news.put(None)
+        self._news.put(None)
 
-    def launch(self, context: contextvars.Context, start: Callable[[], Reply | None]) -> bool:
-        return start_thread("hedge", partial(context.run, self._hedge, start))
+    def start_helper(self, context: contextvars.Context, job: Body | Callable[[], None]) -> bool:
+        work = job.help if isinstance(job, Body) else job
+        return start_thread("hedge", partial(context.run, work))
 
-    def _hedge(self, start: Callable[[], Reply | None]) -> None:
-        if reply := start():
-            try:
-                self._read_ahead(reply)
-            except BaseException:
-                self._exchange.report(reply, is_interrupted=True)
-                raise
-
-    def _read_ahead(self, reply: Reply) -> None:
-        exchange = self._exchange
-
-        def trace(step: str, info: Mapping[str, object]) -> object:
-            callers = exchange.follow(reply.attempt, step, info)
-            return callers and callers(step, info)
-
-        try:
-            response = self._stock_send(exchange.outgoing(reply, trace))
-            reply.stream = cast("httpx.SyncByteStream", response.stream)
-            reply.chunks = iter(reply.stream)
-            exchange.accept(reply, response)
-            while exchange.must_hold(reply):
-                if (chunk := next(reply.chunks, None)) is None:
-                    reply.stream.close()
-                    exchange.end(reply)
-                else:
-                    reply.hold(chunk)
-        except Exception as error:
-            exchange.end(reply, error)
-        exchange.report(reply)
+    def once_read(self, function: Callable[[], None]) -> None:
+        function()
 
 
 class Body(BodyBase):
     """The body of a sync response."""
 
+    _stream: httpx.SyncByteStream | None = None
+    """The stock transport's, for as long as it is ours to close."""
+    _chunks: Iterator[bytes] = iter(())
     _is_read = False
 
-    def __init__(self, exchange: Exchange) -> None:
-        super().__init__(exchange)
-        self._owns_stream = not exchange.reply.attempt.verdict
-        """Not if the attempt ended while it was held, nor once a `Drain` has taken it over."""
+    def __init__(
+        self, shell: _Shell, attempt: Attempt, outgoing: Outgoing, race: Race | None
+    ) -> None:
+        super().__init__(shell.exchange, attempt, outgoing, race)
+        self._shell = shell
+
+    def read_ahead(self) -> None:
+        """Send the request, and hold chunks for as long as the race wants."""
+        exchange, attempt = self._exchange, self.attempt
+
+        def trace(step: str, info: Mapping[str, object]) -> object:
+            callers = follow(exchange, attempt, step, info)
+            return callers and callers(step, info)
+
+        try:
+            response = self._shell.stock_send(self._request(trace))
+            self._stream = cast("httpx.SyncByteStream", response.stream)
+            self._chunks = iter(self._stream)
+            self._accept(response)
+            while self._must_hold():
+                if (chunk := next(self._chunks, None)) is None:
+                    self._close_stream()
+                    self._end()
+                else:
+                    self._hold(chunk)
+        except Exception as error:
+            self._end(error)
+        self._let_go()
+
+    def help(self) -> None:
+        """Read ahead on a helper's thread."""
+        try:
+            self.read_ahead()
+        except BaseException:
+            self._call.end_attempt(self.attempt, verdicts.REPLACED)
+            self._let_go()
+            raise
+        finally:
+            self.has_helper = False
+            self._shell.wake_owner()
 
     def __iter__(self) -> Iterator[bytes]:
-        exchange, reply, attempt = self._exchange, self._reply, self._attempt
+        attempt = self.attempt
         try:
-            exchange.start_reading()
+            self._start_reading()
+            # If `hold_seconds` has released the body during a pause, its helper is still in a read.
+            while self.has_helper:
+                yield from iter(self._next_held, None)
+                if self.has_helper:
+                    self._shell.wait()
             yield from iter(self._next_held, None)
             try:
                 attempt.resume()
-                for chunk in reply.chunks:
+                for chunk in self._chunks:
                     if chunk:
                         attempt.deliver(chunk)
                         yield chunk
                         attempt.resume()
-                reply.stream.close()
-                exchange.end(reply)
+                self._close_stream()
+                self._end()
             except Exception as error:
-                exchange.end(reply, error)
+                self._end(error)
             self._conclude()
             self._is_read = True
         except GeneratorExit:
             if self._is_with_its_reader:
                 self.close()
             else:
-                supervisor.abandon(exchange.call)
+                supervisor.abandon(self._call)
             raise
         except BaseException:
-            exchange.interrupt()
+            self._call.finish(verdicts.CLOSED)
             raise
 
     def close(self) -> None:
-        reply = self._reply
         if self._is_read:
             return
-        if drain := self._close_and_drain():
-            self._owns_stream = False
-            drain.read(reply.stream, reply.chunks)
-        elif self._close() and self._owns_stream:
-            reply.stream.close()
+        if (stream := self._stream) and (drain := self._close_and_drain()):
+            self._stream = None
+            drain.read(stream, self._chunks)
+        elif self._close():
+            self._close_stream()
         self._after_close()
+
+    def _close_stream(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.close()

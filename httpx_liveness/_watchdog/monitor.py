@@ -50,8 +50,8 @@ class Monitor:
         self._heartbeat: Heartbeat | None = None
         self._time_asleep = clock.with_sleep() - clock.awake()
         self._slept = False
-        self.check_hedge: Callable[[float], float] | None = None
-        """While the call may be hedged, this is part of each look. It must not wait."""
+        self.check_race: Callable[[float], float] | None = None
+        """While the call's race is open, this is part of each look. It must not wait."""
 
     # Asking for a look.
 
@@ -88,7 +88,7 @@ class Monitor:
         limits, head = self.call.limits, attempt.head
         if not (head and limits.drains and attempt.info.is_model_call):
             return
-        if not head.is_open_ended and self.call.state != "holding":
+        if not head.is_open_ended and not self.call.race.is_open:
             return
         if head.status >= 400 or attempt.progress.may_complete:
             attempt.call_at_next_chunk(lambda: self.look_by(clock.awake() + limits.drain))
@@ -130,8 +130,10 @@ class Monitor:
             self._expect_last_frame(attempt)
             due = min(due, check_connect(call, attempt, now), checks.run(now, slept=self._slept))
         self._slept = False
-        if check_hedge := self.check_hedge:
-            due = min(due, check_hedge(now))
+        if check_race := self.check_race:
+            due = min(due, check_race(now))
+        if call.is_waiting:  # Its queue speaks for it, and its next attempt asks for a look.
+            return due
         self._heartbeat = self._heartbeat or Heartbeat(call)
         return min(due, now + self._next_wait(), self._heartbeat.check(now))
 

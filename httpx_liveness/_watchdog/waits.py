@@ -55,6 +55,8 @@ def current_wait(call: Call, attempt: Attempt, now: float, reported: Container[s
         waits.append(Wait("first_output_timeout", limits.first_output, reading - attempt.moved[1]))
     if limits.silence < inf:
         waits.append(Wait("stall_timeout", limits.silence, reading - attempt.last_chunk[1]))
+    if limits.read_timeout < inf:
+        waits.append(Wait("read_timeout", limits.read_timeout, reading - attempt.last_chunk[1]))
     return min(waits, key=lambda wait: (wait.setting in reported, wait.left))
 
 
@@ -65,7 +67,7 @@ def _after_all_that_matters(call: Call, attempt: Attempt, idle: float) -> Wait |
         return None
     ends_cleanly = endings.may_end_early(attempt, limits)
     # A failure that is held back keeps the next attempt waiting, so it gets no longer either.
-    is_held = call.state == "holding"
+    is_held = call.race.is_open
     if head.status >= 400 and (ends_cleanly or is_held):
         is_whole = progress.is_whole_document or (progress.is_framed and progress.error)
         is_drained = is_whole or limits.is_explicit("drain_timeout")
@@ -81,9 +83,10 @@ def _after_all_that_matters(call: Call, attempt: Attempt, idle: float) -> Wait |
 
 def shortest_wait(attempt: Attempt, limits: Limits) -> float:
     """The shortest limit that a wait beginning from now on could have, but for a drain."""
+    shortest = min(limits.stall, limits.silence, limits.read_timeout)
     if attempt.progress.first:
-        return min(limits.stall, limits.silence)
-    return min(limits.stall, limits.silence, limits.first_progress, limits.first_output)
+        return shortest
+    return min(shortest, limits.first_progress, limits.first_output)
 
 
 def verdict_after(wait: Wait, attempt: Attempt, limits: Limits, now: float) -> Verdict:
@@ -91,6 +94,8 @@ def verdict_after(wait: Wait, attempt: Attempt, limits: Limits, now: float) -> V
     if wait.ends_cleanly:
         left_open = verdicts.left_open(host, wait.setting, wait.limit)
         return endings.early(attempt) if limits.enforce else left_open
+    if wait.setting == "read_timeout":
+        return verdicts.read_timeout(host, wait.limit)
     if wait.setting == "first_output_timeout":
         opening = "only the opening of an answer"
         return verdicts.no_output(host, opening if attempt.progress.first else seen, wait.limit)

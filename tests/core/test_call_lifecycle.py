@@ -1,4 +1,7 @@
-"""A state machine over one call's life. It plays the owner, the supervisor and strangers."""
+"""A state machine over the life of a call with one attempt.
+
+It plays the owner, the supervisor and strangers.
+"""
 
 from unittest import mock
 
@@ -40,19 +43,18 @@ class Life(RuleBasedStateMachine):
         self.waited = 0.0  # The model's own stall clock.
         self.is_complete = self.has_output = False
 
-    @initialize(reconnects=st.integers(0, 2))
-    def start(self, reconnects):
+    @initialize()
+    def start(self):
         limits = {"stall_timeout": STALL, "max_call_seconds": CEILING}
         pace = {"probe_interval": 10, "probe_failures": 2, "heartbeat_interval": 15}
         self.limits = Limits(limits | pace, make_info(server_may_run_tools=False))
-        self.reconnects = reconnects
         self.call = Call(
             self.new_attempt(),
             self.limits,
             lambda kind, call, detail: self.events.append((kind, call.status())),
         )
         self.monitor = Monitor(self.call, lambda monitor, time: None)
-        self.call.start(holds=reconnects > 0)
+        self.call.emit("call_started")
         self.monitor.attempt_began()
 
     @property
@@ -99,8 +101,7 @@ class Life(RuleBasedStateMachine):
         self.attempt.lease.heard_at = self.now
         receive_headers(self.attempt)
         self.monitor.headers_arrived(self.attempt)
-        if not self.reconnects:
-            self.call.respond(self.attempt.head)
+        self.call.respond(self.attempt.head)
 
     @precondition(lambda self: self.attempt.phase == "receiving")
     @rule(chunk=st.sampled_from([PING, PING, token(), DONE]), consumer_is_busy=st.booleans())
@@ -114,8 +115,6 @@ class Life(RuleBasedStateMachine):
         attempt.resume()
         attempt.deliver(chunk)
         attempt.resume()
-        if chunk == token() and self.call.commit(attempt, None, None):
-            self.call.respond(attempt.head)
         self.waited *= chunk == PING
         self.has_output |= chunk == token()
         if chunk != PING:
@@ -128,18 +127,8 @@ class Life(RuleBasedStateMachine):
     def a_probe_finishes(self, answered):
         self.probes[-1].finish(ProbeResult(answered, ""), self.now)
 
-    @precondition(lambda self: self.call.state == "holding" and self.attempt.verdict)
-    @rule()
-    def the_owner_finds_its_attempt_dropped(self):
-        call = self.call
-        if len(self.attempts) <= self.reconnects:
-            assert call.add(self.new_attempt(), "stall")
-            self.monitor.attempt_began()
-        else:
-            assert call.finish(self.attempt.verdict)
-
     @precondition(lambda self: self.now > 30)
-    @rule(how=st.sampled_from(["abort", "close", "finish", "vanish", "stale"]))
+    @rule(how=st.sampled_from(["abort", "close", "finish", "vanish"]))
     def somebody_ends_it(self, how):
         call, before = self.call, self.call.verdict
         if how == "abort":
@@ -150,10 +139,6 @@ class Life(RuleBasedStateMachine):
             call.finish(verdicts.COMPLETED)
         elif how == "vanish":
             call.end_attempt(self.attempt, verdicts.connection_lost("host"))
-        elif how == "stale" and len(self.attempts) > 1:
-            state = call.state
-            call.end_attempt(self.attempts[0], verdicts.FAILED)
-            assert call.state == state
         assert before is None or call.verdict is before
 
     @invariant()
@@ -161,9 +146,8 @@ class Life(RuleBasedStateMachine):
         kinds = [kind for kind, _ in self.events]
         assert kinds[0] == "call_started" and kinds.count("response_started") <= 1
         assert kinds.count("call_finished") == (self.call.verdict is not None)
-        assert kinds.count("call_reconnected") == len(self.attempts) - 1
         if self.call.verdict:
-            assert (kinds[-1], self.call.state) == ("call_finished", "ended")
+            assert kinds[-1] == "call_finished"
             assert self.events[-1][1].state == self.call.verdict.outcome
 
     @invariant()

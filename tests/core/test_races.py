@@ -7,11 +7,11 @@ from math import inf
 import httpx
 import pytest
 from support.clients import eventually, in_thread
-from support.core import make_attempt, make_call
+from support.core import make_attempt, make_call, make_held_call
 from support.interleaving import every_point
 
 from httpx_liveness import Event
-from httpx_liveness._core import verdicts
+from httpx_liveness._core import events, verdicts
 from httpx_liveness._core.probes import Origin, Probe, ProbeResult
 from httpx_liveness._network.keepalive import SocketOptions
 from httpx_liveness._network.pool import Lease, Pool, PoolRequest
@@ -53,74 +53,47 @@ def test_of_two_verdicts_exactly_one_stands():
         assert call.attempt.lease.releases == {call.verdict is verdicts.COMPLETED}
 
 
-def racing():
-    call, hedge = make_call(holds=True), make_attempt(is_hedge=True)
-    call.add(hedge, "", beside=call.attempt)
-    return call, *call.attempts
-
-
 @pytest.mark.parametrize("is_hedge", [False, True])
 def test_an_abort_while_an_attempt_is_added_reaches_it(is_hedge):
     def make():
-        call = make_call(holds=True)
-        if not is_hedge:
-            call.end_attempt(call.attempt, STALLED)
-        return call, make_attempt()
+        call = make_held_call()
+        failed = events.Failed(call.attempt, STALLED, inf, 0.0)
+        call.tell(events.Silent(call.attempt, 1.0) if is_hedge else failed)
+        return call, call.attempt, make_attempt()
 
-    def add(pair):
-        pair[0].add(pair[1], "", beside=pair[0].attempt if is_hedge else None)
+    def add(made):
+        made[0].tell(events.TurnGiven(made[2], "first", is_hedge))
 
-    for call, _ in race(make, add, lambda pair: pair[0].abort(None)):
+    for call, *attempts in race(make, add, lambda made: made[0].abort(None)):
         assert call.verdict.outcome == "aborted"
-        assert all(attempt.lease.releases == {False} for attempt in call.attempts)
+        assert all(attempt.lease.releases == {False} for attempt in attempts)
 
 
 def test_an_abort_while_a_hedge_wins_reaches_both_attempts():
+    def make():
+        call, hedge = make_held_call(), make_attempt(is_hedge=True)
+        call.tell(events.Silent(call.attempt, 1.0))
+        call.tell(events.TurnGiven(hedge, "first", is_hedge=True))
+        return call, call.attempt, hedge
+
     def win(made):
-        made[0].commit(made[2], None, "slow")
+        made[0].tell(events.Ready(made[2], is_good=True))
 
-    for _, first, hedge in race(racing, win, lambda made: made[0].abort(None)):
+    for call, first, hedge in race(make, win, lambda made: made[0].abort(None)):
+        assert call.verdict.outcome == "aborted"
         assert first.lease.releases == hedge.lease.releases == {False}
-
-
-@pytest.mark.parametrize("step", ["prefer", "commit"])
-def test_of_two_attempts_that_cut_each_other_one_survives(step):
-    call, first, hedge = racing()
-    for attempt in (hedge, first):
-        call.prefer(attempt) if step == "prefer" else call.commit(attempt, None, None)
-    assert call.live_attempts == [hedge] and call.attempt is hedge
-
-
-def test_an_attempt_that_has_just_stalled_is_not_committed_to():
-    call = make_call(holds=True)
-    call.end_attempt(call.attempt, STALLED)
-    assert not call.commit(call.attempt, None, None) and call.state == "holding"
-
-
-def test_no_hedge_joins_an_attempt_that_is_over():
-    call = make_call(holds=True)
-    call.end_attempt(call.attempt, STALLED)
-    assert not call.add(make_attempt(), "", beside=call.attempt)
-
-
-def test_a_late_word_on_an_attempt_that_has_lost_or_won_ends_nothing():
-    call, first, hedge = racing()
-    call.commit(hedge, None, "slow")
-    call.end_attempt(first, STALLED)
-    call.end_attempt(hedge, verdicts.REPLACED)
-    assert (call.state, call.live_attempts) == ("committed", [hedge])
 
 
 def test_anybody_completes_an_end_that_was_interrupted():
     for point in every_point():
-        events = []
-        call = make_call(lambda kind, *_, events=events: events.append(kind))
+        heard = []
+        call = make_call(lambda kind, *_, heard=heard: heard.append(kind))
         try:
             with point.runs(lambda: interrupt(None)):
                 call.abort(None)
         except KeyboardInterrupt:
             call.finish(verdicts.CLOSED)
-        assert call.attempt.lease.releases == {False} and "call_finished" in events
+        assert call.attempt.lease.releases == {False} and "call_finished" in heard
 
 
 def test_a_probe_that_finishes_while_one_begins_to_wait_for_it():

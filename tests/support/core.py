@@ -1,9 +1,14 @@
 """The call's core without sockets, threads or real time."""
 
+from math import inf
+
+from httpx_liveness._core import events
 from httpx_liveness._core.attempt import Attempt
 from httpx_liveness._core.call import Call
 from httpx_liveness._core.head import Head
 from httpx_liveness._core.limits import Limits
+from httpx_liveness._core.policy import rescue
+from httpx_liveness._core.race import new_race
 from httpx_liveness._progress.bodies import SSE
 from httpx_liveness._progress.body_progress import BodyProgress
 from httpx_liveness._progress.dialects import CHAT
@@ -20,10 +25,21 @@ def make_attempt(origin="https://a.example", model="m", probes=None, is_hedge=Fa
     return Attempt(make_info(origin, model), FakeWire(), probes, is_hedge=is_hedge)
 
 
-def make_call(listener=lambda *event: None, attempt=None, previous=None, holds=False, **settings):
+def make_call(listener=lambda *event: None, attempt=None, previous=None, **settings):
     attempt = attempt or make_attempt()
     call = Call(attempt, Limits(settings, attempt.info), listener, previous=previous)
-    call.start(holds=holds)
+    call.emit("call_started")
+    return call
+
+
+def make_held_call(listener=lambda *event: None, attempt=None, **settings):
+    """A call in a rescue, whose first attempt is running. Nothing carries out its effects."""
+    attempt, settings = attempt or make_attempt(), {"rescue_until": "end", **settings}
+    flags = {"is_local": False, "has_spare_setting": False, "has_somewhere_better": False}
+    race = new_race(rescue(settings, **flags), 0.0, inf, may_have_spare=False, earlier=None)
+    call = Call(attempt, Limits(settings, attempt.info), listener, race=race)
+    call.tell(events.Started())
+    call.tell(events.TurnGiven(attempt, "first", is_hedge=False))
     return call
 
 
@@ -52,8 +68,11 @@ class FakeWire:
     def release(self, *, reuse=False, reset=False):
         self.releases.add(reuse)
 
-    def take_free_slot(self):
+    def take_free_slot(self, give_up=None):
         return True
+
+    def keep_slot(self):
+        pass
 
     def starved_at(self, wake):
         return clock.awake()

@@ -17,7 +17,7 @@ PURE = tuple(
     os.path.join(PACKAGE, *path.split("/"))
     for path in (
         *("_progress", "_settings", "_core/limits", "_core/head", "_transport/library"),
-        *("_request", "_core/recovery", "_core/policy"),
+        *("_request", "_core/policy", "_core/causes", "_core/release"),
     )
 )
 

@@ -17,6 +17,7 @@ from httpx_liveness import (
     status_of,
 )
 from httpx_liveness._core import limits
+from httpx_liveness._network.pool import OriginRecord
 from httpx_liveness._watchdog import waits
 
 LIMIT = 0.6
@@ -100,7 +101,9 @@ def test_a_model_may_think_inside_a_tool_call(serve, connect):
 
 
 @pytest.mark.parametrize("kind", ["httpx-sync", "httpx2-sync"])
-def test_a_stream_may_move_from_thread_to_thread(serve, connect):
+def test_a_stream_may_move_from_thread_to_thread(serve, connect, monkeypatch):
+    monkeypatch.setattr(OriginRecord, "has_left_one_open", True)
+
     def elsewhere(work):
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(work).result()

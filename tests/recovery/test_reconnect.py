@@ -9,7 +9,7 @@ from support.clients import CHAT, eventually
 from support.sdks import SDK
 
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
-from httpx_liveness._core.call import Call
+from httpx_liveness._transport.recovery import Recovery
 
 ANSWER = token() + DONE
 HEALTHY = sends(ANSWER, headers={"X-Attempt": "second"})
@@ -163,11 +163,11 @@ def test_an_abort_ends_whichever_attempt_is_running(provide, connect):
 
 @pytest.mark.parametrize("kind", ["httpx-asyncio", "httpx2-trio"])
 def test_a_cancellation_between_two_attempts_ends_the_call(provide, connect, monkeypatch):
-    client, real = connect(reconnects=1), Call.add
+    client, real = connect(reconnects=1), Recovery.report
 
     async def main():
         with anyio.CancelScope() as scope:
-            monkeypatch.setattr(Call, "add", lambda *args: scope.cancel() or real(*args))
+            monkeypatch.setattr(Recovery, "report", lambda *args: scope.cancel() or real(*args))
             await client.client.post(provide("disconnect").url)
 
     client.portal.call(main)

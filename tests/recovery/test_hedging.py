@@ -25,8 +25,9 @@ from support.clients import CHAT, STREAM, eventually
 import httpx_liveness
 from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
 from httpx_liveness._core.policy import Policy
-from httpx_liveness._policy import memory, pace
-from httpx_liveness._transport import hedge_timer
+from httpx_liveness._policy import pace
+from httpx_liveness._policy.budget import budget_of
+from httpx_liveness._transport.recovery import Recovery
 
 HEDGE = {"hedge_after": 0.1, "hedge_budget": 1}
 FIRST, SECOND = (ROLE + token(name) + DONE for name in ("first", "second"))
@@ -208,7 +209,7 @@ def test_past_a_mebibyte_an_attempt_wins(serve, connect):
 
 
 def test_a_healthy_call_needs_no_thread_task_or_second_request(provide, connect, monkeypatch):
-    monkeypatch.setattr(hedge_timer.HedgeTimer, "_start", None)
+    monkeypatch.setattr(Recovery, "_start_helper", None)
     provider, client = provide("slow", interval=0.12), connect(hedge_after=1, hedge_budget=1)
     assert client.fetch(provider.url + CHAT).body.endswith(DONE)
     assert len(provider.requests) == 1 and client.transport.status().elapsed_seconds > 1
@@ -376,35 +377,35 @@ def test_an_answer_from_elsewhere_closes_no_breaker(provide, make_client):
 # "auto"
 
 
+def learnt_times(client):
+    return pace.pace_of(client.transport._state.newest.info).to_first_output._by_age_and_size[0]
+
+
 def test_auto_learns_from_good_output_with_the_winners_own_time(provide, make_client, monkeypatch):
     monkeypatch.setenv("HTTPX_LIVENESS_HEDGE_AFTER", " Auto ")
     monkeypatch.setattr(pace, "SHORTEST_DELAY", 1.0)
-    monkeypatch.setattr(hedge_timer, "SHORTEST_DELAY", 1.0)
     provider = provide("overloaded", "truncated", *["healthy"] * 5, "silence", "healthy")
     client = make_client(require_complete=False)
     for _ in range(8):
         client.fetch(provider.url + CHAT)
     status = client.transport.status()
     assert status.hedge_won and status.first_output_seconds >= 1
-    (samples,) = memory.pace._samples.values()
-    assert len(samples.by_age) == 7 and samples.by_age[-1] <= status.first_output_seconds - 1
+    times = learnt_times(client)
+    assert len(times) == 7 and times[-1] <= status.first_output_seconds - 1
 
 
 def test_auto_learns_the_servers_time_and_not_the_consumers(provide, make_client):
-    stream = make_client(hedge_after="auto").open(
-        provide("healthy").url + CHAT, json={"model": "m"}
-    )
+    client = make_client(hedge_after="auto")
+    stream = client.open(provide("healthy").url + CHAT, json={"model": "m"})
     sent = time.monotonic()
     elapsed = httpx_liveness.status_of(stream.response).elapsed_seconds
     eventually(lambda: time.monotonic() > sent + 0.3)
     stream.rest()
-    (samples,) = memory.pace._samples.values()
-    assert samples.by_age[0] <= elapsed
+    assert learnt_times(client)[0] <= elapsed
 
 
 def test_auto_uses_what_is_learnt_while_the_call_waits(provide, make_client, monkeypatch):
     monkeypatch.setattr(pace, "SHORTEST_DELAY", 0.1)
-    monkeypatch.setattr(hedge_timer, "SHORTEST_DELAY", 0.1)
     provider, client = provide("silence", "healthy"), make_client(hedge_after="auto")
     hung = client.start(provider.url + CHAT, json={"model": "m"})
     eventually(lambda: provider.requests)
@@ -424,13 +425,13 @@ def test_auto_leaves_a_hedge_half_of_the_limit(limit, provide, make_client):
 
 def test_a_hedge_that_finds_no_budget_is_sent_when_there_is_some(provide, make_client):
     provider, client = provide("silence", "healthy"), make_client(hedge_after=0.05)
-    while memory.budget.spend(provider.url, 0.1):
+    while budget_of(provider.url).spend(0.1):
         pass
     hung = client.start(provider.url + CHAT)
     eventually(lambda: provider.requests)
     time.sleep(0.2)
     assert len(provider.requests) == 1
-    memory.budget.refund(provider.url, 0.1)
+    budget_of(provider.url).refund(0.1)
     assert httpx_liveness.status_of(hung.result(10)).hedge_won
 
 

@@ -3,11 +3,11 @@
 from math import inf
 
 import pytest
+from httpx_liveness._core.recovery import Facts, Over, Plan, Tried, looks_like_an_outage, next_plan
 
 from httpx_liveness._core.causes import REPLACED, Cause
 from httpx_liveness._core.head import read_head
 from httpx_liveness._core.policy import policy_for
-from httpx_liveness._core.recovery import Facts, Over, Plan, Tried, looks_like_an_outage, next_plan
 from httpx_liveness._settings import check
 
 DROP, STALL = Cause("drop", "failed"), Cause("stall", "stalled")

@@ -1,4 +1,4 @@
-"""`rescue_until` through real sockets. tests/core has its decisions, in simulated time."""
+"""`rescue_until` through real sockets. test_decide.py has its decisions, with no I/O."""
 
 import asyncio
 import logging
@@ -15,9 +15,9 @@ from support.sdks import SDK
 
 import httpx_liveness
 from httpx_liveness import AsyncLivenessTransport, CallAborted, StreamTruncated, status_of
-from httpx_liveness._core import policy, recovery
-from httpx_liveness._policy import memory
-from httpx_liveness._transport import recovery_loop
+from httpx_liveness._core import policy, race
+from httpx_liveness._policy.budget import budget_of
+from httpx_liveness._transport import recovery
 
 END = {"rescue_until": "end", "outage_seconds": 0}
 JSON = "application/json"
@@ -34,7 +34,7 @@ def refuses(status, body=b"{}", **headers):
 
 @pytest.fixture(autouse=True)
 def short_back_offs(monkeypatch):
-    monkeypatch.setattr(recovery, "_SHORTEST_BACK_OFF", 0.01)
+    monkeypatch.setattr(race, "_SHORTEST_BACK_OFF", 0.01)
 
 
 @pytest.mark.parametrize(
@@ -171,16 +171,9 @@ def test_an_sdks_retries_share_the_allowance(is_async, serve):
 
 def test_only_the_first_call_waits_out_an_outage(serve, make_client):
     url = serve(refuses(503)).url + CHAT
-    client = make_client(rescue_until="end", outage_seconds=0.5, max_attempts=1)
+    client = make_client(rescue_until="end", outage_seconds=0.5, max_attempts=2)
     first, second = status_of(client.fetch(url)), status_of(client.fetch(url))
     assert first.elapsed_seconds >= 0.5 and (second.status_code, second.requests_sent) == (503, 1)
-
-
-def test_any_success_ends_an_outage(serve, make_client):
-    url = serve(HEALTHY).url
-    memory.outages.note_failure(url, 1.0)
-    make_client().fetch(url + CHAT)
-    assert memory.outages.note_failure(url, 2.0) == 2.0
 
 
 def test_a_failure_with_output_is_no_outage_however_quick(serve, make_client):
@@ -236,7 +229,7 @@ def test_a_hedge_that_wins_is_refunded(serve, connect):
     client, handle = connect(**END, hedge_after=0.3), in_turn(sends(token(), then="pause"), HEALTHY)
     url = serve(handle).url
     assert status_of(client.fetch(url + CHAT)).rescued_from == "slow"
-    assert memory.budget._accounts[url].balance == pytest.approx(2.1)
+    assert budget_of(url).balance == pytest.approx(2.1)
 
 
 @pytest.mark.parametrize("level", ["hosts", "models", "scope", "request", "variable", "install"])
@@ -261,10 +254,45 @@ def test_it_is_a_setting_at_every_level(level, serve, make_client, monkeypatch, 
 # The bounds of a hold.
 
 
-def test_past_hold_seconds_the_next_output_is_released(serve, connect):
-    url = serve(plays(token("a"), 0.5, b": ping\n\n", 0.2, token("b"), then="pause")).url
-    stream = connect(**END, hold_seconds=0.3).open(url + CHAT)
-    assert status_of(stream.response).held_bytes == len(token("a") + b": ping\n\n" + token("b"))
+def test_hold_seconds_releases_held_output_even_in_a_pause(serve, connect):
+    def goes_on(peer):
+        has_been_released.wait(10)
+        peer.send(token("b"))
+        peer.send(token("c") + DONE)
+        peer.finish()
+
+    has_been_released, client = threading.Event(), connect(**END, hold_seconds=0.3)
+    stream = client.open(serve(plays(token("a"), then=goes_on)).url + CHAT)
+    assert status_of(stream.response).elapsed_seconds >= 0.3 and stream.next() == token("a")
+    has_been_released.set()
+    assert stream.rest() == token("b") + token("c") + DONE
+    assert status_of(stream.response).state == "completed"
+
+
+@pytest.mark.parametrize("how", ["close", "abort", "drop"])
+def test_a_call_that_was_released_in_a_pause_can_end_in_it(how, serve, connect):
+    dropped = threading.Event()
+    handle = in_turn(plays(token("a"), then=lambda peer: dropped.wait(10) and peer.hang_up()))
+    client = connect(**END, hold_seconds=0.1)
+    stream = client.open(serve(handle).url + CHAT)
+    assert stream.next() == token("a")
+    if how == "close":
+        stream.close()
+    else:
+        reading = in_thread(stream.next)
+        client.transport.abort_all() if how == "abort" else dropped.set()
+        expected = CallAborted if how == "abort" else client.lib.RemoteProtocolError
+        assert isinstance(reading.exception(5), expected)
+    state = {"close": "closed", "abort": "aborted", "drop": "failed"}[how]
+    assert (status_of(stream.response).state, len(handle.seen)) == (state, 1)
+    eventually(lambda: not client.transport._state.pool._holders)
+    dropped.set()
+
+
+def test_before_any_output_hold_seconds_releases_nothing(serve, connect):
+    handle = in_turn(plays(ROLE, 0.3, then="hang_up"), plays(token("b"), then="pause"))
+    stream = connect(**END, hold_seconds=0.1).open(serve(handle).url + CHAT)
+    assert (stream.next(), len(handle.seen)) == (token("b"), 2)
 
 
 def test_and_so_it_is_past_the_size(serve, make_client, monkeypatch):
@@ -293,8 +321,8 @@ def test_releasing_a_long_answer_lets_the_loop_turn(serve):
 def test_a_caller_who_gives_up_on_a_long_hold_is_warned_once(
     serve, make_client, monkeypatch, caplog
 ):
-    monkeypatch.setattr(recovery_loop, "_SUSPECT_HOLD", 0.0)
-    monkeypatch.setattr(recovery_loop, "_long_holds_seen", [])
+    monkeypatch.setattr(recovery, "_SUSPECT_HOLD", 0.0)
+    recovery._warn_of_a_long_hold.cache_clear()
     client, url = make_client("httpx-asyncio", **END), serve(sends(token(), then="pause")).url
     for _ in range(2):
         future = client.start(url + CHAT)

@@ -14,7 +14,7 @@ from support.clients import CHAT, STREAM, eventually, require_trio
 
 from httpx_liveness import AsyncLivenessTransport
 from httpx_liveness._core import limits
-from httpx_liveness._core.call import Call
+from httpx_liveness._transport.hedging import Hedging
 
 HEDGE = {"hedge_after": 0.1, "hedge_budget": 1}
 ANSWER = token() + DONE
@@ -121,7 +121,7 @@ def test_an_interrupt_in_the_hedges_task_loses_no_slot(serve, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Call, "add", interrupt)
+    monkeypatch.setattr(Hedging, "describe", interrupt)
     client = async_client(**HEDGE)
     with pytest.raises(KeyboardInterrupt):
         asyncio.run(client.post(serve(silent).url + CHAT, json=STREAM))
