@@ -46,6 +46,8 @@ class _ExitLine:
                 is_first, self._flush = self._flush is None, flush
             if is_first:
                 self._watch_for_a_workers_end()
+                for function in stderr.on_first_call:
+                    function()
         elif kind == "call_finished" and call.id in self._uncounted:
             self._count(call)
 

@@ -8,6 +8,13 @@ import _signal  # type: ignore[import-not-found]  # `signal` would load `enum`.
 import os
 import sys
 
+TYPE_CHECKING = False  # `typing` is slow to load.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+on_first_call: "list[Callable[[], object]]" = []
+"""Run at a process's first model call, if it wants a last line. They neither wait nor raise."""
+
 wants_last_line = False
 """Our `sitecustomize` decides it at the start. Later on, pytest and the like hide a terminal."""
 

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from .._runtime import clock
 from .._runtime.process import reset_after_fork
 from .._runtime.threads import Lock
-from .._watchdog.supervisor import supervisor
 from .ledger import WAITING_INTERVAL, Ledger
 
 if TYPE_CHECKING:
@@ -45,6 +44,9 @@ class WaitingCalls:
         self._calls.pop(call.id, None)
 
     def _set_timer(self, delay: float) -> None:
+        # Late, so that a guarded program that makes no model call never loads the watchdog.
+        from .._watchdog.supervisor import supervisor
+
         with self._lock:
             if self._calls and not self._has_timer:
                 supervisor.call_at(clock.awake() + delay, self._write_oldest)
