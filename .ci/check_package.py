@@ -52,6 +52,28 @@ def ask(*command):
 assert (seen := ask(sys.executable)) == (1, 1, 0), seen
 assert (seen := ask(sys.argv[1], "run", "--rescue-until", "end")) == (2, 1, 1), seen
 """
+BATCH = """
+import sys, httpx
+from concurrent.futures import ThreadPoolExecutor
+
+client = httpx.Client()
+
+def ask(number):
+    return client.post(sys.argv[1] + "/v1/chat/completions", json={"model": "m"}).status_code
+
+print(list(ThreadPoolExecutor(30).map(ask, range(30))).count(200))
+"""
+THROTTLE = """
+import subprocess, sys
+from httpx_liveness.testing import FaultyProvider, RateLimit
+
+def answered(*command):
+    with FaultyProvider(["healthy"], limit=RateLimit(requests=10, per=2)) as provider:
+        return int(subprocess.check_output([*command, "batch.py", provider.url]))
+
+assert (seen := answered(sys.executable)) < 30, seen
+assert (seen := answered(sys.argv[1], "run", "--rescue-until", "end")) == 30, seen
+"""
 
 
 def check(folder, source, extras):
@@ -68,6 +90,8 @@ def check(folder, source, extras):
     run(folder / "venv/bin/httpx-liveness", "run", "-c", guarded)
     (folder / "unaware.py").write_text(UNAWARE)
     run(python, "-c", RESCUE, folder / "venv/bin/httpx-liveness")
+    (folder / "batch.py").write_text(BATCH)
+    run(python, "-c", THROTTLE, folder / "venv/bin/httpx-liveness")
     run(python, "-c", WITH_EXTRAS if extras else WITHOUT_EXTRAS)
     assert list(folder.glob("venv/lib/*/site-packages/httpx_liveness/py.typed"))
     if source.endswith(".whl"):  # The other sources give the same files, and mypy is slow.

@@ -3,7 +3,7 @@
 The transports here are httpx's. Those for httpx2 are in `httpx_liveness.httpx2`.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "AsyncLivenessTransport",
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from ._install.installation import guard, install, uninstall
     from ._network.keepalive import TCPKeepalive
     from ._policy.scope import Scope, scope
-    from ._progress.rules import Frame
+    from ._progress.readings import Frame
     from ._settings import Settings
     from ._status import CallStatus, Event, EventType, Outcome, Phase
     from ._transport.registry import abort_all, calls, status_of
@@ -68,7 +68,7 @@ else:
         "_httpx": ("AsyncLivenessTransport", "LivenessTransport"),
         "_install.installation": ("guard", "install", "uninstall"),
         "_network.keepalive": ("TCPKeepalive",),
-        "_progress.rules": ("Frame",),
+        "_progress.readings": ("Frame",),
         "_settings": ("Settings",),
         "_status": ("CallStatus", "Event", "EventType", "Outcome", "Phase"),
         "_policy.scope": ("Scope", "scope"),

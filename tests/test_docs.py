@@ -1,7 +1,6 @@
 """The manual's examples run, and its links and tables match the code."""
 
 import dataclasses
-import itertools
 import os
 import re
 import typing
@@ -11,7 +10,7 @@ from support.checks import ROOT, python
 from support.docs import examples
 
 import httpx_liveness
-from httpx_liveness._core import states
+from httpx_liveness._core import events
 from httpx_liveness._progress import envelope, rules
 from httpx_liveness.testing import ANSWER, BEHAVIOURS
 
@@ -44,14 +43,11 @@ def test_the_links_lead_somewhere(page):
         assert not anchor or anchor in slugs
 
 
-def test_the_architecture_shows_the_table_of_states():
+def test_the_architecture_has_a_row_for_each_event_of_the_race():
     text = (ROOT / "docs/architecture.md").read_text("utf-8")
-    rows = text.partition("| a call that is |")[2].partition("\n\n")[0].splitlines()[2:]
-    shown = {}
-    for row in rows:
-        before, events, (after,), effects = (re.findall("`(.+?)`", c) for c in row.split("|")[1:5])
-        shown |= dict.fromkeys(itertools.product(before, events), (after, tuple(effects)))
-    assert shown == states.CALL
+    rows = text.partition("| event |")[2].partition("\n\n")[0].splitlines()[2:]
+    shown = {name for row in rows for name in re.findall("`(.+?)`", row.split("|")[1])}
+    assert shown == {kind.__name__ for kind in typing.get_args(events.Event)}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from . import envelope, json_values, provider_errors
 from .answer import Answer
 from .dialects import DIALECTS, bedrock
 from .json_values import Json
-from .readings import Frame as Frame
 
 DONE = b"[DONE]"
 WRONG_TYPE = (AttributeError, LookupError, TypeError)

@@ -44,7 +44,3 @@ def why_unrepeatable(info: RequestInfo, body: RequestBody) -> str | None:
     if Reach.SANDBOX in reaches and any(map(members.get, _EARLIER_TURN)):
         return f"its `{reaches[Reach.SANDBOX]}` tool runs code in the sandbox of an earlier turn"
     return None
-
-
-def is_repeatable(info: RequestInfo, body: RequestBody) -> bool:
-    return why_unrepeatable(info, body) is None

@@ -1,4 +1,4 @@
-"""What an attempt is waiting for, for how long it may, and what the end of that means. Pure."""
+"""Which limit on waiting applies to an attempt now, and the verdict when it is reached. Pure."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from .._core.verdicts import Verdict
 from .._text import seconds
 
 ERROR_BODY_SECONDS = 30.0
-"""How long the body of an error may pause before it is whole."""
+"""How long the body of an error may pause, while it is not yet whole."""
 
 
 class Wait(NamedTuple):
-    """Times are by the stall clock."""
+    """One limit on waiting, and how much of it is used up. Times are by the stall clock."""
 
     setting: str
     limit: float
@@ -31,58 +31,81 @@ class Wait(NamedTuple):
         return self.limit - self.so_far
 
 
-def current_wait(call: Call, attempt: Attempt, now: float, reported: Container[str] = ()) -> Wait:
-    """Of the limits that apply now, the nearest. One that has been `reported` gives way."""
-    limits, progress, reading = call.limits, attempt.progress, attempt.stopwatch.read(now)
-    idle = reading - attempt.last_progress[1]
-    if attempt.phase in ("queued", "connecting"):
-        return Wait("stall_timeout", inf, idle)
-    if attempt.phase == "sending":
-        return Wait("stall_timeout", limits.stall, idle)
-    # No limit that begins with the headers may count the wait for them.
-    body_idle = min(idle, reading - attempt.headers_at[1])
-    if wait := _after_all_that_matters(call, attempt, body_idle):
-        return wait
+class _ProgressLimit(NamedTuple):
+    """How long the attempt may now go without progress."""
 
-    if progress.first_output and not progress.is_thinking:
-        is_sure = progress.finished and endings.may_end_early(attempt, limits)
-        waits = [Wait("stall_timeout", limits.stall, idle, is_sure)]
-    else:
-        setting, limit = limits.while_thinking(has_progressed=progress.first is not None)
-        is_lifted_late = call.head and call.info.is_subscription and not limits.is_explicit(setting)
-        waits = [Wait(setting, limit, body_idle if is_lifted_late else idle)]
-    if limits.first_output < inf and not progress.first_output:
-        waits.append(Wait("first_output_timeout", limits.first_output, reading - attempt.moved[1]))
-    if limits.silence < inf:
-        waits.append(Wait("stall_timeout", limits.silence, reading - attempt.last_chunk[1]))
-    if limits.read_timeout < inf:
-        waits.append(Wait("read_timeout", limits.read_timeout, reading - attempt.last_chunk[1]))
+    setting: str
+    seconds: float
+    ends_cleanly: bool = False
+    begins_at_headers: bool = False
+    """A limit that only applies once the headers have come must not count the wait for them."""
+
+
+def current_wait(call: Call, attempt: Attempt, now: float, reported: Container[str] = ()) -> Wait:
+    """Of the limits that apply now, the nearest. With `enforce=False`, one that has already been
+    `reported` comes after all others."""
+    limits, reading = call.limits, attempt.stopwatch.read(now)
+    # The reader notes a frame's time before it notes what the frame means. Looking in the other
+    # order here, we never measure a long pause against the limit that only began at its end.
+    is_sent, limit = attempt.is_sent, _progress_limit(call, attempt)
+    since = attempt.last_progress[1]
+    if limit.begins_at_headers:
+        since = max(since, attempt.headers_at[1])
+    waits = [Wait(limit.setting, limit.seconds, reading - since, limit.ends_cleanly)]
+
+    if is_sent and limit.setting != "drain_timeout":
+        silent = reading - attempt.last_chunk[1]
+        if limits.first_output < inf and not attempt.progress.first_output:
+            waits.append(
+                Wait("first_output_timeout", limits.first_output, reading - attempt.moved[1])
+            )
+        if limits.silence < inf:
+            waits.append(Wait("stall_timeout", limits.silence, silent))
+        if limits.read_timeout < inf:
+            waits.append(Wait("read_timeout", limits.read_timeout, silent))
     return min(waits, key=lambda wait: (wait.setting in reported, wait.left))
 
 
-def _after_all_that_matters(call: Call, attempt: Attempt, idle: float) -> Wait | None:
-    """The wait for the end of a body whose answer, or whose error, has come."""
+def _progress_limit(call: Call, attempt: Attempt) -> _ProgressLimit:
+    limits, progress = call.limits, attempt.progress
+    if not attempt.is_sent:  # The waits for a slot and for a connection have limits of their own.
+        return _ProgressLimit("stall_timeout", limits.stall if attempt.phase == "sending" else inf)
+    if drain := _drain_limit(call, attempt):
+        return drain
+    if progress.first_output and not progress.is_thinking:
+        is_whole = progress.finished and endings.may_end_early(attempt, limits)
+        return _ProgressLimit("stall_timeout", limits.stall, ends_cleanly=is_whole)
+    setting, seconds = limits.while_thinking(has_progressed=progress.first is not None)
+    # The default limits of a download or a subscription are only settled by its headers.
+    is_settled_late = call.info.is_subscription and not limits.is_explicit(setting)
+    return _ProgressLimit(setting, seconds, begins_at_headers=bool(call.head and is_settled_late))
+
+
+def _drain_limit(call: Call, attempt: Attempt) -> _ProgressLimit | None:
+    """For a body that stays open although its answer, or its error, has come."""
     limits, head, progress = call.limits, attempt.head, attempt.progress
     if head is None:
         return None
     ends_cleanly = endings.may_end_early(attempt, limits)
-    # A failure that is held back keeps the next attempt waiting, so it gets no longer either.
+    # While a failure is held back, the resend waits for its end. So its body is cut off after the
+    # same time, even where that cannot be shown as a clean end.
     is_held = call.race.is_open
     if head.status >= 400 and (ends_cleanly or is_held):
         is_whole = progress.is_whole_document or (progress.is_framed and progress.error)
         is_drained = is_whole or limits.is_explicit("drain_timeout")
-        limit = limits.drain if is_drained and ends_cleanly else ERROR_BODY_SECONDS
+        seconds = limits.drain if is_drained and ends_cleanly else ERROR_BODY_SECONDS
     elif progress.complete and ends_cleanly:
-        limit = limits.drain
+        seconds = limits.drain
     elif progress.error and is_held:
-        limit, ends_cleanly = limits.drain, False
+        seconds, ends_cleanly = limits.drain, False
     else:
         return None
-    return Wait("drain_timeout", min(limit, limits.stall), idle, ends_cleanly)
+    seconds = min(seconds, limits.stall)
+    return _ProgressLimit("drain_timeout", seconds, ends_cleanly, begins_at_headers=True)
 
 
 def shortest_wait(attempt: Attempt, limits: Limits) -> float:
-    """The shortest limit that a wait beginning from now on could have, but for a drain."""
+    """The shortest limit that a later wait could have. A drain asks for a look of its own."""
     shortest = min(limits.stall, limits.silence, limits.read_timeout)
     if attempt.progress.first:
         return shortest

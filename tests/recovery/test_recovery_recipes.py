@@ -79,12 +79,3 @@ def test_it_does_not_repeat_an_aborted_call(answer, provide):
     eventually(lambda: "A" in ask.shown)
     ask.transport.abort_all()
     assert isinstance(find_error(future.exception(5)), CallAborted) and len(provider.requests) == 1
-
-
-def test_the_fallback_answers_and_the_breaker_spares_the_wait(recipe, provide):
-    home, other = provide("silence"), provide("healthy")
-    names = recipe("A fallback", home)
-    names["spare"].base_url = other.url + "/v1"
-    with httpx_liveness.scope(stall_timeout=0.3, breaker_threshold=1):
-        assert [names["ask"]("Hi") for _ in range(2)] == [ANSWER] * 2
-    assert (len(home.requests), len(other.requests)) == (1, 2)

@@ -5,7 +5,6 @@ import json
 import shlex
 
 import httpx
-import httpx2
 import pytest
 from support.checks import python
 from support.clients import eventually
@@ -39,15 +38,19 @@ def names_of(heading):
     return names
 
 
+def run_recipe(heading, folder):
+    _, *arguments = shlex.split(dict(examples(PAGE, "sh"))[heading])
+    (folder / arguments[-1]).write_text(PROGRAM)
+    return python("-m", "httpx_liveness", *arguments, cwd=folder)
+
+
 @pytest.mark.parametrize(
     "heading", ["An unattended agent", "A batch or an eval", "A gateway on a local address"]
 )
 def test_a_command_rescues_its_program(heading, provider_with, tmp_path):
     provider_with(CUT, "overloaded", "healthy")
-    _, *arguments = shlex.split(dict(examples(PAGE, "sh"))[heading])
-    (tmp_path / arguments[-1]).write_text(PROGRAM)
-    (tmp_path / "gateway.toml").write_text(examples(PAGE, "toml")[0][1])
-    result = python("-m", "httpx_liveness", *arguments, cwd=tmp_path)
+    (tmp_path / "gateway.toml").write_text(examples(PAGE, "toml")[-1][1])
+    result = run_recipe(heading, tmp_path)
     assert result.stdout.strip() == ANSWER and "1 rescued" in result.stderr
 
 
@@ -84,24 +87,22 @@ def test_it_says_that_it_is_still_thinking_and_can_be_stopped(provider_with):
     assert provider.requests[0].disconnected.wait(5) and not names["answering"]
 
 
-def test_the_spare_answers_with_its_own_key(provider_with, provide, monkeypatch):
-    home, other = provider_with("overloaded"), provide("healthy")
+def test_the_spare_answers_with_its_own_key(provider_with, provide, monkeypatch, tmp_path):
+    home, other = provider_with("overloaded"), provide("healthy", lifetime=100)
     monkeypatch.setenv("SPARE_API_KEY", "spare")
-    names = names_of("A spare provider")
-    names["SPARE"] = httpx2.URL(other.url)
-    with names["client"] as client:
-        assert client.responses.create(model="m", input="Hi").output_text == ANSWER
+    settings = dict(examples(PAGE, "toml"))["A spare provider"]
+    settings = settings.replace("api.openai.com", "127.0.0.1")
+    (tmp_path / "spare.toml").write_text(settings.replace("https://spare.example.com", other.url))
+    assert run_recipe("A spare provider", tmp_path).stdout.strip() == ANSWER
     (seen,) = other.requests
     assert (seen.headers["authorization"], len(home.requests)) == ("Bearer spare", 1)
+    assert json.loads(seen.body)["model"] == "other-model"
 
 
-def test_a_local_model_is_waited_for_with_the_long_limits(provider_with):
-    provider_with(CUT, "overloaded", "healthy")
-    names = names_of("A local model")
-    with names["client"] as client:
-        assert client.responses.create(model="m", input="Hi").output_text == ANSWER
-    call = names["transport"]._state.newest
-    assert (call.limits.stall, call.limits.ceiling) == (1800, float("inf"))
+def test_a_notebooks_first_cell_can_be_run_twice(provider_with):
+    provider_with(CUT, "healthy")
+    cell = dict(examples(PAGE))["A notebook"]
+    assert python("-c", cell + cell + PROGRAM).stdout.strip() == ANSWER
 
 
 def test_an_sdks_user_turns_the_rescue_on(provider_with, tmp_path):
