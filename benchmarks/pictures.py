@@ -1,5 +1,6 @@
 """Draws the manual's pictures as plain SVG, in colours that show on light and dark pages."""
 
+import bisect
 import itertools
 import math
 from xml.sax.saxutils import escape
@@ -9,7 +10,13 @@ LEFT, RIGHT, TOP, BOTTOM = 76, 730, 74, 326
 INK = "#768390"
 FAINT = ' stroke-opacity="0.3"'
 # Colour, and dashes.
-STYLES = (("#3b82c4", "12 6 1 6"), ("#d9622b", "2 5"), ("#a371f7", "9 5"), ("#1f9d74", "none"))
+STYLES = (
+    ("#b08800", "5 9"),
+    ("#3b82c4", "12 6 1 6"),
+    ("#d9622b", "2 5"),
+    ("#a371f7", "9 5"),
+    ("#1f9d74", "none"),
+)
 SHARES = (0.5, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 SECONDS = (1, 3, 10, 30, 100, 300, 1000)
 FAILED = TOP - 4
@@ -76,6 +83,29 @@ def runs_finished(title, curves):
         grid.append(_text(at(rate, 0)[0], BOTTOM + 20, f"{rate:.0%}"))
     lines = {label: itertools.starmap(at, curve.items()) for label, curve in curves.items()}
     return _picture(f"Runs that finish: {title} (simulated)", grid, lines)
+
+
+def answered(title, calls, curves):
+    """`curves` maps a label to the sorted times at which its calls were answered."""
+    seconds = 10 * math.ceil(max(times[-1] for times in curves.values()) / 10)
+
+    def at(time, count):
+        return LEFT + (RIGHT - LEFT) * time / seconds, BOTTOM - (BOTTOM - TOP) * count / calls
+
+    def curve(times):
+        """Half a second a point, and level from the last answer on."""
+        for time in (half / 2 for half in range(2 * seconds + 1)):
+            yield at(time, bisect.bisect(times, time))
+
+    grid = [_text((LEFT + RIGHT) / 2, BOTTOM + 44, "seconds")]
+    for count in range(0, calls + 1, calls // 4):
+        grid.append(_line([at(0, count), at(seconds, count)], INK, 1, FAINT))
+        grid.append(_text(LEFT - 8, at(0, count)[1] + 5, f"{count:,}", "end"))
+    for time in range(0, seconds + 1, 10 * math.ceil(seconds / 100)):
+        grid.append(_line([at(time, 0), at(time, calls)], INK, 1, FAINT))
+        grid.append(_text(at(time, 0)[0], BOTTOM + 20, str(time)))
+    lines = {label: curve(times) for label, times in curves.items()}
+    return _picture(f"Calls answered: {title} (simulated)", grid, lines)
 
 
 def _picture(title, grid, lines):
