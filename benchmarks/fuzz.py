@@ -1,8 +1,8 @@
 """Fuzzes all that reads a body: `python -m benchmarks.fuzz -max_total_time=60`.
 
 An input picks a body type, a path, an encoding and a chunk size. `BodyProgress` must not raise, and
-must reach the same verdict however the body is split or compressed. Small chunks are judged one by
-one, so that also compares skipping frames with reading them all. Other arguments go to libFuzzer.
+must reach the same verdict however the body is split or compressed. The same bytes are also read
+as a request. Other arguments go to libFuzzer.
 """
 
 import json
@@ -14,17 +14,24 @@ from pathlib import Path
 
 import atheris
 import brotli
+import httpx
 import zstandard
 
-with atheris.instrument_imports(include=["httpx_liveness._progress"]):
-    from httpx_liveness._progress import eventstream, rules
+with atheris.instrument_imports(include=["httpx_liveness._progress", "httpx_liveness._request"]):
+    from httpx_liveness._progress import eventstream
     from httpx_liveness._progress.body_progress import BodyProgress
-    from httpx_liveness._progress.dialects import recognise
+    from httpx_liveness._progress.json_values import HEAD
+    from httpx_liveness._request.body import RequestBody
+    from httpx_liveness._request.endpoints import find_endpoint
+    from httpx_liveness._request.info import describe_request
+    from httpx_liveness._request.repeatable import why_unrepeatable
 
 from httpx_liveness.testing import _dialects
 
 MEDIA = ("text/event-stream", "application/x-ndjson", "application/json", "", eventstream.MEDIA)
 PATHS = ("/completions", "/messages", "/model/m/invoke", "/api/pull")
+STAMPS = 3
+REQUEST = httpx.Request("POST", "https://api.test/v1/chat/completions")
 COMPRESSORS = {
     "gzip": lambda body: (state := zlib.compressobj(wbits=31)).compress(body) + state.flush(),
     "deflate": zlib.compress,
@@ -35,8 +42,9 @@ SEEDS = [
     b": ping\r\n\r\nid: 1\rretry: 5\r\rdata\n\n\xef\xbb\xbf",
     b'event: response.in_progress\ndata: {"usage": {"a": [1]}, "choices": []}\n\n' * 2,
     b'data: {"usage": {"a": [1]}, "choices": [{"role": "x"}]}\n\n' * 2,
-    b'data: {"jsonrpc": "2.0", "method": "ping", "x": "' + b"x" * rules.HEAD + b'"}\n\n',
+    b'data: {"jsonrpc": "2.0", "method": "ping", "x": "' + b"x" * HEAD + b'"}\n\n',
     b'data: {"choices": [{"index": 1, "delta": {"content": " "}, "finish_reason": "x"}]}\n\n',
+    b'{"n": 2, "input": [{"tools": [{"type": "shell"}]}], "tools": [{"systemTool": {"a": 1}}]}',
     b'{"id": [1], "error": {"type": "error"}}',
     b"data: " + b"[" * 2000 + b"\n\n",
     b" \n" + json.dumps({"a": 1}).encode(),
@@ -45,16 +53,14 @@ SEEDS = [
 
 
 def verdict(media, codings, path, body, size):
-    call = recognise("POST", path, "")
+    call = find_endpoint("POST", path, "stream=true", {}, None)
     watched = BodyProgress(media, codings, path, dialect=call and call.dialect, repeat_limit=2)
     for start in range(0, len(body), size):
         watched.add((min(start + size, len(body)), 0), body[start : start + size])
-        if size % 2:
-            watched.catch_up()
     watched.end()
     stamps = (watched.first, watched.first_output, watched.last)
     flags = (watched.complete, watched.finished, watched.answered, watched.truncated)
-    blocks = (watched.has_good_output, watched.ends_in_tool_call, watched.is_thinking)
+    blocks = (watched.ends_in_tool_call, watched.is_thinking, watched.is_misleading)
     return *map(bool, stamps), *flags, *blocks, watched.error
 
 
@@ -74,12 +80,14 @@ def check(data):
     path, coding = PATHS[data[1] % 4], list(COMPRESSORS)[data[1] // 64]
     if media == eventstream.MEDIA and data[0] < 128:
         body = with_sound_preludes(body)
-    whole = verdict(media, [], path, body, len(body))
-    assert whole == verdict(media, [], path, body, size)
-    assert whole == verdict(media, [coding], path, COMPRESSORS[coding](body), size)
+    # A large frame that comes in pieces is progress while it arrives, whatever it proves to be.
+    compared = slice(0 if len(body) <= HEAD else STAMPS, None)
+    whole = verdict(media, [], path, body, len(body))[compared]
+    assert whole == verdict(media, [], path, body, size)[compared]
+    assert whole == verdict(media, [coding], path, COMPRESSORS[coding](body), size)[compared]
     verdict(media, [coding], path, body, size)  # As if the input were itself compressed.
-    for method in ("GET", "POST"):
-        recognise(method, *body[:200].decode("latin-1").partition("?")[::2])
+    request_body = RequestBody(body)
+    why_unrepeatable(describe_request(REQUEST, {}, request_body), request_body)
 
 
 def main():
@@ -89,6 +97,7 @@ def main():
         media = MEDIA.index(say.content_type) if say.content_type in MEDIA else 1
         tokens = b"".join(map(say.token, "abbb \n"))
         parts = (say.opening(), tokens, say.token(""), say.ping, say.ending("a"))
+        seeds.append((MEDIA.index("application/json"), json.dumps(say.whole("a")).encode()))
         seeds += [(media, seed) for seed in (*parts, b"".join(parts), b"".join(parts[::-1]))]
     with tempfile.TemporaryDirectory() as corpus:
         for number, (media, seed) in enumerate(seeds):

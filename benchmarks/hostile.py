@@ -1,4 +1,4 @@
-"""Bodies made to hurt: what judging them costs, and what that does to a bystander."""
+"""Bodies made to hurt: what reading them costs, and what that does to a bystander."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ import zstandard
 
 from httpx_liveness import AsyncLivenessTransport, StreamStalled
 from httpx_liveness._progress.body_progress import BodyProgress
-from httpx_liveness._progress.dialects import RESPONSES
+from httpx_liveness._progress.dialects.responses import RESPONSES
 from httpx_liveness._progress.eventstream import MEDIA as BINARY
 from httpx_liveness.testing import FaultyProvider, _dialects
 from httpx_liveness.testing._server import Server
@@ -21,6 +21,7 @@ from httpx_liveness.testing._server import Server
 from .common import heading, row
 
 SSE, NDJSON, MB = "text/event-stream", "application/x-ndjson", 1_000_000
+JSON = "application/json"
 LIMIT = 0.05
 
 
@@ -57,6 +58,7 @@ BODIES = {
     "a loop of numbered deltas": (SSE, "", loop(_dialects.Responses("m"))),
     "a loop of binary deltas": (BINARY, "", loop(_dialects.Converse("m"))),
     "a binary frame that claims 4 GB": (BINARY, "", lying_length),
+    "a document without end": (JSON, "", lambda size: b'{"output": "' + b"x" * size),
     "gzip bomb of pings": (SSE, "gzip", lambda size: gzip(b"data: {}\n\n" * (size // 10))),
     "gzip bomb of `data` lines": (SSE, "gzip", lambda size: gzip(b"data\n" * (size // 5))),
     "br bomb of blank lines": (SSE, "br", lambda size: brotli.compress(b"\n" * size, quality=3)),
@@ -83,7 +85,7 @@ async def worst_lateness(media, encoding, body):
         peer.finish()
 
     async def read(url):
-        async with client.stream("POST", url + "/responses") as response:
+        async with client.stream("POST", url + "/v1/responses", json={}) as response:
             async for _ in response.aiter_raw():
                 pass
 
@@ -91,7 +93,9 @@ async def worst_lateness(media, encoding, body):
         Server(handle, lifetime=100) as server,
         FaultyProvider(["silence"], lifetime=100) as silent,
     ):
-        async with httpx.AsyncClient(transport=AsyncLivenessTransport(trust_env=False)) as client:
+        async with httpx.AsyncClient(
+            transport=AsyncLivenessTransport(trust_env=False, require_complete=False)
+        ) as client:
             await client.head(silent.url)  # So that no first use is timed.
             reading, worst = asyncio.create_task(read(server.url)), 0.0
             while not reading.done():
@@ -108,19 +112,17 @@ def report():
     heading(
         "Hostile bodies",
         "body",
-        "CPU, 10 MB",
-        "CPU, 40 MB",
+        "CPU, 5 MB",
+        "CPU, 20 MB",
         "peak memory",
         "a bystander is late by",
     )
     for name, (media, encoding, make) in BODIES.items():
-        small, large = make(10 * MB), make(40 * MB)
+        small, large = make(5 * MB), make(20 * MB)
         times = [f"{judge(media, encoding, body) * 1000:,.0f} ms" for body in (small, large)]
         tracemalloc.start()
-        judge(media, encoding, small if name.startswith("pings") else large)
+        judge(media, encoding, large if media == JSON else small)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        late = asyncio.run(
-            worst_lateness(media, encoding, small if name.startswith("pings") else large)
-        )
+        late = asyncio.run(worst_lateness(media, encoding, small))
         row(name, *times, f"{peak / MB:.1f} MB", f"{late * 1000:.0f} ms")

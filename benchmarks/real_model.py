@@ -20,12 +20,14 @@ import openai
 
 from httpx_liveness import CallAborted, StreamStalled, find_error
 from httpx_liveness._policy.pace import SHORTEST_DELAY
+from httpx_liveness._progress.repeats import BLOCK, BLOCKS_IN_A_LOOP
 from httpx_liveness.httpx2 import LivenessTransport
 
 from . import real_model_client
 from .common import heading, row
 
 STALL = 2.0
+LOOP_STALL, LOOP_TOKENS = 5.0, 3800
 CALLS, KILLED_IN = 30, (5, 15, 25)
 KILLED_AFTER_TOKENS = 8
 LONG_PROMPT = "Sum this up: " + " ".join(f"Item {n} is in box {n * 7}." for n in range(100))
@@ -91,13 +93,14 @@ def nginx_before(upstream):
                 nginx.kill()
 
 
-def generate(client, tokens):
+def generate(client, tokens, **options):
     return client.chat.completions.create(
         model="local",
         messages=[{"role": "user", "content": "Tell a long story."}],
         max_tokens=tokens,
         stream=True,
         extra_body={"ignore_eos": True},
+        **options,
     )
 
 
@@ -148,6 +151,21 @@ def check_endings(server):
     print(f"an abort stopped the generation within {seconds:.2f} s")
 
 
+def check_loops(server):
+    """At temperature 0 a small model soon loops. Sampled freely, it goes on without doing so."""
+    transport = LivenessTransport(stall_timeout=LOOP_STALL, first_progress_timeout=60)
+    http_client = openai.DefaultHttpxClient(transport=transport)
+    client = openai.OpenAI(base_url=server.url + "/v1", api_key="none", http_client=http_client)
+    for temperature, expected in ((0, "stalled"), (1.2, "completed")):
+        text = ""
+        with contextlib.suppress(openai.APITimeoutError):
+            for chunk in generate(client, LOOP_TOKENS, temperature=temperature, seed=1):
+                text += chunk.choices[0].delta.content or ""
+        status = transport.status()
+        print(f"at temperature {temperature}: {status.state} after {len(text):,} characters")
+        assert status.state == expected and len(text) > BLOCK * BLOCKS_IN_A_LOOP, text[-500:]
+
+
 def with_restarts(server, guard):
     """How the calls ended, and their requests; then a long prefill's seconds and requests."""
     with nginx_before(server.url) as (url, count_requests):
@@ -195,11 +213,11 @@ def check_rescue(server):
 
 
 def main():
-    checks = {"endings": check_endings, "rescue": check_rescue}
+    checks = {"endings": check_endings, "loops": check_loops, "rescue": check_rescue}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.real_model")
     parser.add_argument("model", metavar="MODEL.gguf")
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"of {', '.join(checks)}; both by default"
+        "parts", nargs="*", metavar="PART", help=f"of {', '.join(checks)}; all by default"
     )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(checks):

@@ -15,23 +15,25 @@ import sys
 import threading
 import time
 
+from httpx_liveness._network.pool import TRIAL_SECONDS
+
 from . import server
 from .common import allow_many_files, heading, in_new_process, resident_kb, row
 
 ASK = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
 TOKENS = 30
 ROUND_TRIP = 0.040
-CONNECT_TIMEOUT = 300  # 1,000 handshakes at once can take a while.
-ROUNDS = 7
+CONNECT_TIMEOUT = 300  # Many handshakes at once can take a while.
+ROUNDS = 5
 IN_A_ROW = 20
 PAUSED_STREAMS = 40
+SETTLED = TRIAL_SECONDS + 0.1
+"""A connection that was closed at `[DONE]` is lent only after one has stayed open this long."""
 
 # name: (target, calls at once or None for sync, calls by each caller, ms between tokens)
 CPU = {
-    "sync": ("0.95", None, 40, 1),
-    "asyncio, 1 at once": ("", 1, 40, 1),
-    "asyncio, 100 at once": ("0.80", 100, 5, 20),
-    "asyncio, 1,000 at once": ("0.80", 1000, 2, 20),
+    "sync": ("0.80", None, 30, 1),
+    "asyncio, 100 at once": ("0.90", 100, 3, 20),
 }
 
 
@@ -77,8 +79,8 @@ async def call_async(sdk):
     return times[0] - started
 
 
-def calls(transport, url, ca, at_once, count):
-    """After one call to warm up: ms of CPU a call, and the median ms to the first token."""
+def calls(transport, url, ca, at_once, count, pause):
+    """After one call and a pause: ms of CPU a call, and the median ms to the first token."""
 
     def figures(started, waits):
         cpu = time.process_time() - started
@@ -90,6 +92,7 @@ def calls(transport, url, ca, at_once, count):
     async def main():
         async with make_sdk(transport, True, url, ca) as sdk:
             await call_async(sdk)
+            await asyncio.sleep(pause)
             started = time.process_time()
             waits = await asyncio.gather(*(caller(sdk) for _ in range(at_once)))
             return figures(started, [wait for some in waits for wait in some])
@@ -98,6 +101,7 @@ def calls(transport, url, ca, at_once, count):
         return asyncio.run(main())
     with make_sdk(transport, False, url, ca) as sdk:
         call(sdk)
+        time.sleep(pause)
         return figures(time.process_time(), [call(sdk) for _ in range(count)])
 
 
@@ -162,7 +166,7 @@ def report_cpu(url, ca, names, rounds):
     heading(title, "work", "stock", "ours", "openai's aiohttp backend", "target")
     for name in names:
         target, at_once, count, gap = CPU[name]
-        job = (f"{url}/answer/{gap}", ca, at_once, count)
+        job = (f"{url}/answer/{gap}", ca, at_once, count, 0 if at_once else SETTLED)
         times = {transport: [] for transport in transports(at_once)}
         for turn in range(rounds):
             for transport in reversed(times) if turn % 2 else times:
@@ -178,10 +182,12 @@ def report_round_trips(url, ca):
     title = f"{IN_A_ROW} calls in a row over a round trip of {1000 * ROUND_TRIP:.0f} ms"
     heading(title, "client", "transport", "connections", "first token", "over stock's")
     relay = Relay(url)
-    for client, at_once in (("sync", None), ("asyncio", 1)):
+    clients = (("sync, at first", None, 0), ("sync, later", None, SETTLED), ("asyncio", 1, 0))
+    for client, at_once, pause in clients:
         stock = None
         for transport in transports(at_once):
-            before, job = relay.connections, (f"{relay.url}/answer/1", ca, at_once, IN_A_ROW - 1)
+            job = (f"{relay.url}/answer/1", ca, at_once, IN_A_ROW - 1, pause)
+            before = relay.connections
             wait = in_new_process("sdk", "calls", transport, *job)[1]
             stock = stock or wait
             count = relay.connections - before

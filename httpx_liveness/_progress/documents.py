@@ -98,7 +98,7 @@ class Document:
         """Read all that has come, and say whether it is one whole JSON value."""
         text = b"".join(self._parts).rstrip().decode(errors="replace")
         try:
-            value = json_values.decode(text)
+            value = json_values.DECODER.decode(text)
         except JSONDecodeError as error:
             self.is_cut = error.pos == len(text) or error.msg.startswith("Unterminated")
             return False
@@ -119,8 +119,8 @@ class Document:
 
     def _read_ending(self, document: Json) -> None:
         answer = Answer(self._dialect)
-        for dialect in DIALECTS:
-            with contextlib.suppress(*rules.WRONG_TYPE):
+        with contextlib.suppress(*rules.WRONG_TYPE):
+            for dialect in DIALECTS:
                 dialect.read_document(document, answer)
         self.error, self.stopped_at_length = answer.error, answer.stopped_at_length
 

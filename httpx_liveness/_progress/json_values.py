@@ -11,17 +11,19 @@ Json = dict[str, Any]
 HEAD = 4096
 """This much of a large frame or document is enough to show what it is."""
 
-decode = json.JSONDecoder(strict=False).decode
+DECODER = json.JSONDecoder(strict=False)
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[{}\[\],]')
 _CLOSERS = {"{": "}", "[": "]"}
 
 
 def parse(data: bytes) -> Any:
     """None if it is no JSON, or is nested deeper than Python parses."""
+    text = data.strip().decode(errors="replace")
     try:
-        return decode(data.decode(errors="replace"))
+        value, end = DECODER.raw_decode(text)
     except (ValueError, RecursionError):
         return None
+    return value if end == len(text) else None
 
 
 def parse_head(data: bytes) -> Any:

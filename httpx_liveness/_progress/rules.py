@@ -52,7 +52,12 @@ def read_frame(event: str, data: bytes, answer: Answer, *, is_whole: bool = True
             _read_in_any_dialect(name, event, frame, answer, has_data=has_data)
     except WRONG_TYPE:
         answer.add_unread()
-    if not (is_whole or name or answer.error):  # Its finish reason may be in the unread part.
+    # Unless its name says what it is, the frame may have a finish reason in the part not read.
+    if (
+        not is_whole
+        and not answer.error
+        and (not name or (answer.shape and answer.shape.has_choices))
+    ):
         answer.add_unread()
     if bedrock.METRICS in frame:
         answer.add_last_frame()

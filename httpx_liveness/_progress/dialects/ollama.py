@@ -10,7 +10,7 @@ from ..json_values import Json
 def read_frame(name: str, frame: Json, answer: Answer) -> bool:
     if type(frame.get("done")) is not bool:
         return False
-    # Other APIs have a `done` too, so a line with no more than that must follow Ollama's others.
+    # Other APIs have a `done` too, so a bare one counts only after other lines of Ollama's.
     if "message" not in frame and "response" not in frame and answer.shape is not OLLAMA:
         return False
     message = frame.get("message") or {}
