@@ -148,7 +148,8 @@ class Answer:
         if self.now:
             self._note_progress()
             self.first_output, self.last_output = self.first_output or self.now, self.now
-            self.has_good_output |= is_good and self.error is None
+            if is_good and self.error is None:
+                self.has_good_output = True
 
     def _note_progress(self) -> None:
         if now := self.now:
@@ -190,7 +191,8 @@ class Answer:
     def write(self, block: Block, text: str = "", index: object = 0) -> bool:
         """Content has come for the choice with this index. Always returns True."""
         self.repeats.add(text)
-        self._clear_error()
+        if self.error:
+            self._clear_error()
         if not self.repeats.is_looping:
             self.note_output()
         self._stage, self._block = Stage.WRITING, block

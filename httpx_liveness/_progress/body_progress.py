@@ -157,7 +157,7 @@ class BodyProgress(Answer):
             verdict = False if self.repeats.is_looping else None
         if verdict is False:
             self.now = None
-        rules.read_frame(event, data, self, is_whole=is_whole)
+        rules.read_frame(event, data, self, is_whole)
         self.now = now
         if verdict and self.last is last:
             self.note_output()

@@ -78,10 +78,16 @@ class ServerSentEvents(Lines):
         self._after_cr = False
 
     def take(self, text: bytes) -> list[RawFrame]:
-        if self._after_cr or b"\r" in text:
+        if self._after_cr or text.find(b"\r") >= 0:
             text = text.removeprefix(b"\n") if self._after_cr else text
             self._after_cr = text.endswith(b"\r")
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        # Most chunks are one whole frame of one line, and need none of the steps below.
+        is_one_line = text.find(b"\n") == len(text) - 2 and text.endswith(b"\n\n")
+        is_between_frames = not (self._line or self._data or self._event or self._stray)
+        if is_one_line and is_between_frames and text.startswith(b"data: "):
+            return [("", text[len(b"data: ") : -2])]
+
         frames, has_data_line = [], False
         for line in self._split(text):
             if not line:

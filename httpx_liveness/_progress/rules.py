@@ -23,7 +23,7 @@ _ENDING_NAME = re.compile(
 )
 
 
-def read_frame(event: str, data: bytes, answer: Answer, *, is_whole: bool = True) -> None:
+def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
     """Tell `answer` what a frame says. If it is not whole, only the head of `data` is read."""
     if event and _is_ping(event):
         return
@@ -40,7 +40,7 @@ def read_frame(event: str, data: bytes, answer: Answer, *, is_whole: bool = True
     has_data = bool(frame) if frame is not None and is_whole else bool(text or (event and data))
     name, frame = event, frame or {}
     for field in _NAME_FIELDS:
-        if type(own_name := frame.get(field)) is str:
+        if field in frame and type(own_name := frame[field]) is str:
             if _is_ping(own_name):
                 return
             # The data's name comes first, since some gateways' event names are off by one frame.
@@ -48,8 +48,8 @@ def read_frame(event: str, data: bytes, answer: Answer, *, is_whole: bool = True
     try:
         if "error" in (name, event) or frame.get("error"):
             answer.fail(provider_errors.read(frame, answer.status))
-        elif has_data or name:
-            _read_in_any_dialect(name, event, frame, answer, has_data=has_data)
+        elif not (answer.shape and answer.shape.read_frame(name, frame, answer)):
+            _read_in_other_dialects(name, event, frame, answer, has_data=has_data)
     except WRONG_TYPE:
         answer.add_unread()
     # Unless its name says what it is, the frame may have a finish reason in the part not read.
@@ -63,11 +63,9 @@ def read_frame(event: str, data: bytes, answer: Answer, *, is_whole: bool = True
         answer.add_last_frame()
 
 
-def _read_in_any_dialect(
+def _read_in_other_dialects(
     name: str, event: str, frame: Json, answer: Answer, *, has_data: bool
 ) -> None:
-    if answer.shape and answer.shape.read_frame(name, frame, answer):
-        return
     for dialect in DIALECTS:
         if dialect is not answer.shape and dialect.read_frame(name, frame, answer):
             answer.shape = dialect
