@@ -116,7 +116,7 @@ class Lease:
         """Take a slot only if that needs no wait, as a hedge does.
 
         With `give_up`, the slot is only borrowed. When another lease has to wait for one, the pool
-        may call `give_up`: once, outside its lock, and on any thread. That must release this lease.
+        may call `give_up`: once, outside its lock, and on any thread. It releases this lease.
         """
         return self._pool is not None and self._pool.grant_at_once(self, give_up)
 
@@ -250,11 +250,11 @@ class Pool(StandIn):
 
     def _reclaim_a_slot(self) -> None:
         """Have the newest borrower give up its slot, since it has the least to lose."""
-        try:
-            _, give_up = self._borrowers.popitem()
-        except KeyError:
-            return
-        give_up()
+        for borrower in reversed(list(self._borrowers)):
+            if give_up := self._borrowers.pop(borrower, None):
+                give_up()
+                if borrower.is_released:  # If not, its hedge has only just won, and stays.
+                    return
 
     def _must_wait(self, lease: Lease) -> bool:
         if lease not in self._holders:

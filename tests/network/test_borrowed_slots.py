@@ -53,3 +53,10 @@ def test_a_slot_that_is_kept_or_was_released_is_not_asked_for(client, borrow, pr
     client.wait_for_phase("queued", 1)
     kept[0].release()
     assert waiting.result(10).body and borrow.gave_up == []
+
+
+def test_if_one_borrower_stays_the_next_is_asked(client, borrow, provide):
+    older = borrow()
+    assert Lease(client.transport._state.pool, route=None).take_free_slot(lambda: None)
+    assert client.start(provide("healthy").url).result(10).body
+    assert borrow.gave_up == [older]
