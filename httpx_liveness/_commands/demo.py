@@ -12,11 +12,13 @@ from typing import Any
 import httpx
 
 from .. import Event, LivenessError, LivenessTransport
-from ..testing import ANSWER, Fault, FaultyProvider
+from ..testing import ANSWER, Fault, FaultyProvider, RateLimit
 
 _LIMIT = 1.0
 _CEILING = 3.0
 _HANG_UP_AFTER = 4.0
+_BATCH = 60
+_RATE = 20
 _FAULTS = {
     "silence": "silence",
     "comment pings": "comment_pings",
@@ -72,6 +74,21 @@ def _call(
             gave_up = provider.stopped.is_set() and not isinstance(error, LivenessError)
             result = "STILL HUNG" if gave_up else type(error).__name__
         return f"{result} after {time.monotonic() - started:.1f} s"
+
+
+def _batch(transport: httpx.HTTPTransport) -> str:
+    """What happened to calls that all began at once, against a rate limit."""
+    provider = FaultyProvider(limit=RateLimit(requests=_RATE, per=1))
+    with provider, httpx.Client(transport=transport, timeout=None) as client:
+
+        def is_answered(number: int) -> bool:
+            url = f"{provider.url}/v1/chat/completions"
+            return client.post(url, json={"model": "demo"}).is_success
+
+        started = time.monotonic()
+        with ThreadPoolExecutor(_BATCH) as pool:
+            answered = sum(pool.map(is_answered, range(_BATCH)))
+        return f"{answered} of {_BATCH} answered after {time.monotonic() - started:.1f} s"
 
 
 def _answer(body: str) -> str:
@@ -136,4 +153,7 @@ def run() -> int:
             print(f"{title:20}{stock.result():29}{ours.result()}{notes}")
         for title, story in stories.items():
             print(f"\n{title}:", *story.result(), sep="\n  ")
+    print(f"\nA batch of {_BATCH} calls at once meets a limit of {_RATE} a second:", flush=True)
+    print("  stock httpx:       ", _batch(httpx.HTTPTransport(**direct)))
+    print('  rescue_until="end":', _batch(LivenessTransport(**direct, rescue_until="end")))
     return 0

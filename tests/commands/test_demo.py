@@ -26,6 +26,8 @@ def test_the_demo_shows_what_happened():
     assert re.search(r"call_hedged.*second attempt answered.*=> whole answer", hedge, re.DOTALL)
     story = r"call_waiting.*probe_finished.*ProviderUnreachable.*call_reconnected.*whole answer"
     assert re.search(story, output, re.DOTALL)
+    stock, ours = map(int, re.findall(r"(\d+) of 60 answered", output))
+    assert stock < ours == 60
 
 
 def test_the_provider_stops_by_itself():
