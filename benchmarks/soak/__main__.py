@@ -17,6 +17,8 @@ import warnings
 
 import httpx
 
+from httpx_liveness._network import pool
+
 from .. import server
 from .script import GRACE
 from .workload import FAULTS, Soak
@@ -26,10 +28,12 @@ PROOFS = (
     "hedges won",
     "connections kept",
     "calls rescued",
+    "calls queued",
 )
 """A run without one of these has not tested what it is meant to."""
 FACTS = (
     "calls",
+    "calls in a batch",
     "forks",
     *PROOFS,
     "hedges lost",
@@ -37,6 +41,8 @@ FACTS = (
     "errors behind a 200",
     "holds interrupted",
     "back-offs interrupted",
+    "waits interrupted",
+    "forks with calls in the queue",
     "forks during a hold",
     "forks during a back-off",
 )
@@ -60,6 +66,15 @@ def listen(soak):
     warnings.simplefilter("ignore")
     warnings.filterwarnings("always", "unclosed", ResourceWarning)
     warnings.showwarning = lambda text, *_, **__: soak.count("sockets left to a finalizer", text)
+
+
+def keep_connections():
+    """Have drained connections lent from the start, and whatever the provider does to one.
+
+    It drops some on purpose, after which the pool would lend no more, and none would be tested.
+    """
+    pool.OriginRecord.has_left_one_open = True
+    pool.OriginRecord.has_dropped_one = property(lambda _: False, lambda _, value: None)
 
 
 def census():
@@ -99,6 +114,7 @@ def main():
         soak, started = Soak(urls, ca, options.seed), time.monotonic()
         counts = soak.counts
         listen(soak)
+        keep_connections()
         soak.warm_up()
         soak.run(options.calls // 5, started + options.seconds)  # Fills the other caches.
         before, calls_before = census(), counts["calls"]

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import json
+import math
 import random
 import socket
 import struct
@@ -11,13 +12,14 @@ import time
 
 from ..server import SSE, chunk, requests, serve, sized
 from . import script
-from .script import GRACE, PING, STEADY_LIMIT, answer, error_frame, frame, tag
+from .script import GRACE, MOST_REFUSALS, PING, RATE, STEADY_LIMIT, answer, error_frame, frame, tag
 
 TICK = 0.005
 FOR_EVER = 30.0
 CUT_WITHIN = 2 * GRACE
 """How long a connection that should be cut may stay open."""
 BUSY = SSE.replace(b"200 OK", b"503 Busy")
+REFUSED = SSE.replace(b"200 OK", b"429 Too Many Requests")
 
 
 async def until(condition, seconds):
@@ -78,6 +80,8 @@ class Provider:
         self.attempts = collections.Counter()
         self.races = {}
         self.at_work = 0
+        self.room_at = 0.0
+        """When the rate limit next has room for a request."""
 
     async def converse(self, reader, writer):
         previous = ""
@@ -203,7 +207,8 @@ class Provider:
         # The answer goes no further until one is cut, so a cut at the call's end is too late.
         if losers and not await until(lambda: any(one.is_gone() for one in rivals), CUT_WITHIN):
             self.counts["losers left running"] += 1
-        for rival in rivals if manner == "level" else [winner]:
+        # The winner may be a hedge that has given up its slot, and then the other has to answer.
+        for rival in [winner] if manner == "failure" else rivals:
             rival.go_on(end=True)
 
     def _fail(self, reply, rng):
@@ -246,6 +251,19 @@ class Provider:
             return
         seconds = 1 if manner == "brief" else 2 * GRACE
         reply.begin(BUSY[:-2] + b"Retry-After: %d\r\n\r\n" % seconds)
+        reply.send(error_frame(reply.name), end=True)
+
+    async def limited(self, reply, number, manner):
+        """A refusal has a `hint`, or is `bare`. With `once`, only the first request is refused."""
+        now, sent = time.monotonic(), self.attempts[number]
+        if sent > (1 if manner == "once" else MOST_REFUSALS) or (
+            manner != "once" and now >= self.room_at
+        ):
+            self.room_at = max(self.room_at, now - 0.2) + 1 / RATE  # A few may come together.
+            await self.echo(reply, number, "")
+            return
+        hint = b"Retry-After-Ms: %d\r\n" % math.ceil(1000 * max(self.room_at - now, 0.01))
+        reply.begin(REFUSED[:-2] + hint * (manner != "bare") + b"\r\n")
         reply.send(error_frame(reply.name), end=True)
 
     async def done(self, reply, number, manner):

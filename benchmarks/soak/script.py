@@ -10,6 +10,11 @@ STEADY_LIMIT = 0.25
 GRACE = 5.0
 """How late anything may be on a loaded machine."""
 
+RATE = 15
+"""The requests a second that the provider serves of the `limited` family."""
+MOST_REFUSALS = 3
+"""After so many it serves a call regardless, so that chance cannot keep one waiting for long."""
+
 PING = b": ping\n\n"
 DONE = b"data: [DONE]\n\n"
 TAG = re.compile(rb"call (\d+) attempt (\d+)\.")

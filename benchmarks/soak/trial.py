@@ -74,6 +74,15 @@ SCENARIOS = {
     ("rescue-half", "close"): 1,
     ("hold-long", "ceiling"): 1,
 }
+BATCH = {
+    ("limited-hint", None): 12,
+    ("limited-bare", None): 1,
+    ("limited-hint", "abort"): 4,
+    ("limited-hint", "cancel"): 4,
+    ("limited-bare", "abort"): 1,
+    ("limited-bare", "cancel"): 1,
+}
+"""The calls of the workers that keep a queue full."""
 SETTINGS = {
     "stall": {"stall_timeout": LIMIT},
     "reconnect": {"first_progress_timeout": LIMIT, "reconnects": 1000},
@@ -82,6 +91,8 @@ SETTINGS = {
     "race": {"hedge_after": 0.005, "hedge_budget": 1},
     "hold": {"rescue_until": "end"},
     "backoff": {"rescue_until": "end"},
+    # Refusals must use up no attempt. The ceiling is there to find a call whose turn never comes.
+    "limited": {"rescue_until": "end", "max_attempts": 2, "max_call_seconds": 5 * GRACE},
 }
 ERRORS = {
     "stall": StreamStalled,
@@ -91,15 +102,16 @@ ERRORS = {
 }
 OUTCOMES = {
     "echo": "completed",
+    "limited-hint": "completed",
+    "limited-bare": "completed",
     "plain-half": "truncated",
     "plain-error": "provider_error",
     "plain-finish": "provider_error",
     **{f"rescue-{manner}": "completed" for manner in MANNERS},
 }
 """What `call_finished` must say of a call that nobody interferes with."""
-LONGEST_DELAYS = {"race": 0.3, "rescue": 0.3, "hold": 0.8, "backoff": 1.5}
+LONGEST_DELAYS = {"race": 0.3, "rescue": 0.3, "hold": 0.8, "backoff": 1.5, "limited": 0.8}
 """How long after a call's start we may interfere with it, for the calls that take a while."""
-REQUEST = {"model": "a-model", "stream": True}
 STATE = ({"background": True}, {"conversation": "c"}, {"tools": [{"type": "of_a_new_kind"}]})
 MAYBE_MODEL_CALLS = ("echo", "silent", "pings", "reset", "steady")
 TRANSPORT_ERRORS = (httpx.TransportError, httpx2.TransportError)
@@ -127,7 +139,11 @@ class Trial:
         is_model_call = rng.random() < 0.5 if self.family in MAYBE_MODEL_CALLS else work != "drip"
         self.path = f"/{work}/{number}" + "/v1/chat/completions" * is_model_call
         state = rng.choice(STATE) if self.family == "stateful" else {}
-        self.request = json.dumps(REQUEST | state).encode()
+        # Each model has a queue, and one work's long hints must not hold up the others' calls.
+        model = work if self.family == "backoff" else self.family
+        self.request = json.dumps({"model": model, "stream": True, **state}).encode()
+        # A forked child keeps off TLS, and must meet its parent's queue, which is one origin's.
+        self.scheme = "http" if self.family == "limited" else "https"
         self.delay = rng.random() ** 2 * LONGEST_DELAYS.get(self.family, 0.03)
         # SDKs close a response at its last frame, or at an error.
         self.stops_early = self.family == "done" or (self.family == "plain" and rng.random() < 0.5)
@@ -196,10 +212,11 @@ class Trial:
         ours, manner = find_error(self.error), self.work.rpartition("-")[2]
         if self.was_cancelled:
             return None
+        if self.family == "limited" and isinstance(ours, CallDeadlineExceeded):
+            return "calls that never ended"
         if self.family == "rescue" and (failure or (self.error and not self.action)):
             return None if isinstance(ours, CallAborted) and self.action else "rescues missed"
-        # SDKs pass over a finish that means an error, so a rescue that runs out raises for them.
-        is_truncated = manner == "half" or self.work == "spent-finish"
+        is_truncated = manner in ("half", "finish")  # SDKs would pass over either.
         if self.error is None:
             is_cut_short = failure and (is_truncated or manner in ("reset", "silence"))
             if is_cut_short or not is_whole:

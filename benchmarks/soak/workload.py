@@ -3,10 +3,12 @@
 import asyncio
 import collections
 import contextlib
+import gc
 import itertools
 import os
 import queue
 import random
+import re
 import signal
 import ssl
 import sys
@@ -22,23 +24,26 @@ import httpx2
 
 import httpx_liveness
 import httpx_liveness.httpx2
+from httpx_liveness._queue.line import Line
 
 from .script import GRACE
-from .trial import OUTCOMES, SCENARIOS, Trial
+from .trial import BATCH, OUTCOMES, SCENARIOS, Trial
 
 CANARY = b"canary " * 64
 LIBRARIES = {httpx: httpx_liveness, httpx2: httpx_liveness.httpx2}
 ENDS_REMEMBERED = 4096
 """The package remembers so many calls' ends, so as to report none twice."""
 TICK = 0.05
-WORKERS_A_GROUP = 4
-POOL_SIZES = (2, 6)
-"""Each group of workers shares two clients. In one calls queue, and the other has room."""
+WORKERS = [SCENARIOS] * 4 + [BATCH] * 3
+"""What each worker of a group picks its calls from."""
+POOL_SIZES = (2, 2 * len(WORKERS))
+"""Each group of workers shares two clients. Calls wait for slots in one, and never in the other."""
 CHILD_WORK = (
     ("echo", None),
     ("silent", "stall"),
     ("race-tie", None),
     ("rescue-half", None),
+    ("limited-once", None),
     ("done-late", None),
     ("done-never", "leave"),
 )
@@ -62,6 +67,8 @@ FAULTS = (
     "stray errors",
     "sockets left to a finalizer",
     "leaked slots",
+    "turns lost",
+    "calls that never ended",
 )
 
 
@@ -89,18 +96,20 @@ class Soak:
     def on_event(self, event):
         if event.type != "call_finished":
             return
-        call = event.call
+        call, family = event.call, re.match(r"\w*", event.call.label or "")[0]
         if call.state != OUTCOMES.get(call.label, call.state):
             self.count("wrong outcomes", f"{call.label}: {call.state}, {event.detail}")
-        if call.rescued_from:
+        if call.rescued_from and family == "rescue":
             self.count("calls rescued")
         if call.state == "provider_error":
             self.count("errors behind a 200")
-        if call.state in ("aborted", "closed") and call.bytes_received:
-            if call.label.startswith("hold"):
+        if call.state in ("aborted", "closed"):
+            if family == "hold" and call.bytes_received:
                 self.count("holds interrupted")
-            elif call.label.startswith("backoff"):
+            elif family == "backoff" and call.waited_seconds:
                 self.count("back-offs interrupted")
+        if family == "limited" and call.waited_seconds:
+            self.count("calls queued" if call.state == "completed" else "waits interrupted")
         if call.hedged:
             if call.state == "completed":
                 self.count("hedges won" if call.hedge_won else "hedges lost")
@@ -116,25 +125,28 @@ class Soak:
         )
         return getattr(library, f"{prefix}Client")(transport=transport, timeout=None)
 
-    def stream(self, client, trial, scheme="https", **options):
-        url = self.urls[scheme] + trial.path
+    def stream(self, client, trial, scheme=None, **options):
+        url = self.urls[scheme or trial.scheme] + trial.path
         return client.stream("POST", url, content=trial.request, **options)
 
     def trial(self, work, action=None, rng=random):
         return Trial(next(self.numbers), work, action, rng, lambda: self.awake)
 
-    def trials(self, name, clients, is_async):
+    def trials(self, name, clients, scenarios, is_async):
         rng = random.Random(f"{self.seed} {name} {self.goal}")
         while self.counts["calls"] < self.goal and time.monotonic() < self.deadline:
-            work, action = rng.choices(list(SCENARIOS), list(SCENARIOS.values()))[0]
+            work, action = rng.choices(list(scenarios), list(scenarios.values()))[0]
             trial = self.trial(
                 work, "abort" if action == "cancel" and not is_async else action, rng
             )
             if trial.action == "abort":
                 self.interfere(trial, trial.scope.abort)
-            yield trial, rng.choice(clients)
+            # A batch would crowd the others out of the small pool. And there, a race's one sound
+            # attempt might be a hedge that has to give up its slot.
+            needs_room = scenarios is BATCH or work == "race-failure"
+            yield trial, clients[-1] if needs_room else rng.choice(clients)
             self.judge(trial)
-            self.count("calls")
+            self.count("calls in a batch" if scenarios is BATCH else "calls")
 
     def judge(self, trial):
         for finding in trial.judge():
@@ -152,7 +164,7 @@ class Soak:
 
     # Making calls.
 
-    def call(self, client, trial, scheme="https"):
+    def call(self, client, trial, scheme=None):
         try:
             with trial.scope, self.stream(client, trial, scheme) as response:
                 trial.begin(response)
@@ -178,16 +190,16 @@ class Soak:
                 trial.error = error
         trial.was_cancelled = timer.cancelled_caught
 
-    def work(self, library, clients, name):
-        for trial, client in self.trials(name, clients, is_async=False):
+    def work(self, library, clients, name, scenarios):
+        for trial, client in self.trials(name, clients, scenarios, is_async=False):
             if trial.action == "leave":
                 with self.client(library, 1) as own:
                     self.call(own, trial)
                 continue
             self.call(client, trial)
 
-    async def work_async(self, library, clients, name):
-        for trial, client in self.trials(name, clients, is_async=True):
+    async def work_async(self, library, clients, name, scenarios):
+        for trial, client in self.trials(name, clients, scenarios, is_async=True):
             if trial.action == "leave":
                 async with self.client(library, 1, "Async") as own:
                     await self.call_async(own, trial)
@@ -197,8 +209,11 @@ class Soak:
     # A group of workers. When they are done, every slot of their pools must be free to take.
 
     def run_threads(self, library, clients):
-        names = (f"{library.__name__} {index}" for index in range(WORKERS_A_GROUP))
-        for thread in [start(self.work, library, clients, name) for name in names]:
+        threads = [
+            start(self.work, library, clients, f"{library.__name__} {index}", scenarios)
+            for index, scenarios in enumerate(WORKERS)
+        ]
+        for thread in threads:
             thread.join()
         for client, size in zip(clients, POOL_SIZES, strict=True):
             with (
@@ -213,9 +228,9 @@ class Soak:
     async def run_tasks(self, library, backend):
         clients = [self.client(library, size, "Async") for size in POOL_SIZES]
         async with anyio.create_task_group() as tasks:
-            for index in range(WORKERS_A_GROUP):
+            for index, scenarios in enumerate(WORKERS):
                 name = f"{library.__name__} {backend} {index}"
-                tasks.start_soon(self.work_async, library, clients, name)
+                tasks.start_soon(self.work_async, library, clients, name, scenarios)
         for client, size in zip(clients, POOL_SIZES, strict=True):
             with self.expecting_slots(library) as timeout:
                 async with contextlib.aclosing(client), contextlib.AsyncExitStack() as held:
@@ -264,9 +279,13 @@ class Soak:
                 threads = [start(self.call, own, trial) for trial in waiting]
                 time.sleep(0.25)
                 for call in own._transport.calls():
-                    if call.held_bytes:
-                        wait = "back-off" if call.status_code == 503 else "hold"
-                        self.count(f"forks during a {wait}")
+                    if call.phase == "waiting":
+                        self.count("forks during a back-off")
+                    elif call.held_bytes:
+                        self.count("forks during a hold")
+                shared = (call for client in clients for call in client._transport.calls())
+                if any(call.model == "limited" and call.phase == "waiting" for call in shared):
+                    self.count("forks with calls in the queue")
                 self.fork([own, *clients])
                 for thread, trial in zip(threads, waiting, strict=True):
                     thread.join()
@@ -323,8 +342,16 @@ class Soak:
             for thread in group:
                 thread.join(max(0, give_up_at - time.monotonic()))
                 if thread.is_alive():
-                    self.count("outlived their limit", f"{thread.name} never finished")
+                    self.count("calls that never ended", f"{thread.name} never finished")
             done.set()
+        self.look_for_lost_turns()
+
+    def look_for_lost_turns(self):
+        """Every call is over, so no queue may still count a call, or an attempt as under way."""
+        time.sleep(0.2)  # The supervisor may be completing the last call's end.
+        for line in gc.get_objects():
+            if type(line) is Line and (line.calls or line._under_way):
+                self.count("turns lost", f"{len(line.calls)} calls, {len(line._under_way)} turns")
 
 
 def start(work, *arguments, **options):
