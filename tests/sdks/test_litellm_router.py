@@ -5,7 +5,9 @@ import asyncio
 import httpx
 import pytest
 
+from httpx_liveness import install, uninstall
 from httpx_liveness._policy.ambient import has_somewhere_better
+from httpx_liveness.testing import ANSWER, Fault
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -62,3 +64,28 @@ def test_whether_each_attempt_has_somewhere_better(
         ask(router, is_async, **of_call)
     assert seen == expected
     assert not has_somewhere_better()
+
+
+@pytest.fixture
+def rescued():
+    install(rescue_until="end")
+    yield
+    uninstall()
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize("refusal", ["overloaded", Fault(429, retry_after=10)], ids=["503", "429"])
+def test_a_refusal_goes_to_the_fallback_at_once(refusal, is_async, rescued, provide):
+    dead, alive = provide(refusal), provide("overloaded", "healthy")
+    router = router_for("ab", [dead.url, alive.url], fallbacks=[{"a": ["b"]}])
+    assert ask(router, is_async).choices[0].message.content == ANSWER
+    # The last fallback has nowhere better to go, so its own refusal is waited out.
+    assert (len(dead.requests), len(alive.requests)) == (1, 2)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+def test_a_spoiled_answer_is_still_rescued_where_it_was_sent(is_async, rescued, provide):
+    first, other = provide(Fault("drop", "text"), "healthy"), provide("healthy")
+    router = router_for("ab", [first.url, other.url], fallbacks=[{"a": ["b"]}])
+    assert ask(router, is_async).choices[0].message.content == ANSWER
+    assert (len(first.requests), len(other.requests)) == (2, 0)
