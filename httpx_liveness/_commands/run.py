@@ -11,6 +11,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from typing import Any
 
 from .._settings import check, parse, parse_ledger
@@ -47,7 +48,7 @@ def run(
     launch = plan(program, mode)
     if launch.obstacle:
         _say(launch.obstacle)
-    _export(arguments, quiet)
+    _export(arguments, quiet, is_guarded=not launch.obstacle)
     if launch.ignores_environment:
         _hide_pythons_variables()
     try:
@@ -111,14 +112,25 @@ def _rescues(arguments: dict[str, Any]) -> bool:
     return values | {arguments.get("rescue_until", default)} != {"off"}
 
 
-def _export(arguments: dict[str, Any], quiet: bool) -> None:
+def _export(arguments: dict[str, Any], quiet: bool, *, is_guarded: bool) -> None:
     line = "never" if quiet else "always" if _rescues(arguments) else "terminal"
+    # Only a program that is itself guarded would remove the file again.
+    mark = _unused_path() if is_guarded and line != "never" else ""
     os.environ.update(
         HTTPX_LIVENESS_RUN=json.dumps(arguments),
         HTTPX_LIVENESS_RUN_LINE=line,
+        HTTPX_LIVENESS_RUN_MARK=mark,
         HTTPX_LIVENESS_RUN_PID=str(os.getpid()),
         PYTHONPATH=os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")])),
     )
+
+
+def _unused_path() -> str:
+    """Empty where there is no folder for temporary files, as in a read-only container."""
+    try:
+        return os.path.join(tempfile.gettempdir(), f"httpx-liveness-{os.urandom(12).hex()}")
+    except OSError:
+        return ""
 
 
 def _hide_pythons_variables() -> None:

@@ -43,6 +43,10 @@ def warn_of_lost_spare(host: str, variable: str) -> None:
     _warn_once(variable, f"this process has no spare for {host}, since {variable} is not set in it")
 
 
+def has_warned() -> bool:
+    return bool(_warned)
+
+
 def is_accounted_for(library: str) -> bool:
     """Whether a call through this library, in this thread or task, needs no warning of its own."""
     return library in _warned or _arrivals.get() is not None

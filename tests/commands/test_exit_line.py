@@ -195,7 +195,7 @@ worker.kill()
 """
     result = start(*RUN, *RESCUE, "-c", program, provide("healthy").url + CHAT)
     assert int(result.stdout.split()[-1]) == -getattr(signal, fatal)
-    assert lines(result.stderr) == [*printed, NO_CALLS]
+    assert lines(result.stderr) == printed
 
 
 def test_a_hung_call_that_the_program_gives_up_on_is_lost(start, provide):

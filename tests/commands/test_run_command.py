@@ -250,3 +250,28 @@ worker.start(), worker.join()
 """
     result = start(*RUN, "--rescue-until=end", "-c", program, provide("healthy").url + CHAT)
     assert int(result.stdout.split()[-1]) == code
+
+
+@pytest.mark.parametrize("own_calls", [0, 1])
+def test_a_parent_whose_children_made_the_calls_does_not_deny_them(
+    own_calls, start, provide, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    program = f"""
+import subprocess, sys
+for _ in range(2):
+    subprocess.run([sys.executable, "-c", {CALL!r}, sys.argv[1]])
+exec({CALL!r} * {own_calls})
+"""
+    result = start(*RUN, "--rescue-until=end", "-c", program, provide("healthy").url + CHAT)
+    lines = [line.split(": ")[1] for line in result.stderr.splitlines()]
+    assert lines == ["1 model call"] * (2 + own_calls)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_program_without_httpx_hears_that_its_calls_are_not_guarded(start, provide):
+    program = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1], b'{}').read()"
+    result = start(*RUN, "--rescue-until=end", "-c", program, provide("healthy").url + CHAT)
+    warning, last = result.stderr.splitlines()
+    assert "127.0.0.1 is not guarded, since it goes through http.client" in warning
+    assert last.endswith("no model calls were guarded in this process")

@@ -8,6 +8,8 @@ to nothing. Any Python that the program starts reads it, so any Python 3 must be
 - `HTTPX_LIVENESS_RUN`: the arguments for `install`, as JSON.
 - `HTTPX_LIVENESS_RUN_LINE`: when to print the line at exit: `always`, `terminal` or `never`.
 - `HTTPX_LIVENESS_RUN_PID`: `run`'s own process id, by which the first process knows itself.
+- `HTTPX_LIVENESS_RUN_MARK`: the path of an empty file, which a child creates at its first model
+  call, and which the first process removes at its exit.
 - `HTTPX_LIVENESS_RUN_HIDDEN`: the variables that it hid from Python in the place of `-E`, as JSON.
 """
 
@@ -17,6 +19,7 @@ import sys
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _ARGUMENTS = os.environ.get("HTTPX_LIVENESS_RUN")
 _LINE = os.environ.get("HTTPX_LIVENESS_RUN_LINE")
+_MARK = os.environ.get("HTTPX_LIVENESS_RUN_MARK", "")
 _RUN_PID = os.environ.get("HTTPX_LIVENESS_RUN_PID")
 
 
@@ -33,13 +36,33 @@ def _restore_hidden_variables() -> None:
         os.environ.update(json.loads(hidden))
 
 
+def _mark_a_childs_call() -> None:
+    if _MARK and not _is_the_first_process():
+        try:
+            os.close(os.open(_MARK, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except OSError:  # Most likely, another child was first.
+            return
+
+
+def _remove_the_mark() -> bool:
+    """Whether it was there."""
+    try:
+        os.unlink(_MARK)
+    except OSError:
+        return False
+    return True
+
+
 def _write_the_line() -> None:
-    """A process that made no model call has nothing to say, unless it is the first."""
+    """A process that made no model call says so only if it is the first, and no child made one."""
     exit_line = sys.modules.get("httpx_liveness._reporting.exit_line")
-    if not (exit_line and exit_line.write()) and _is_the_first_process():
+    has_written = exit_line and exit_line.write()
+    if _is_the_first_process() and not _remove_the_mark() and not has_written:
         from httpx_liveness._reporting.stderr import write_last_line
 
-        write_last_line("no model calls were seen in this process")
+        unguarded = sys.modules.get("httpx_liveness._install.unguarded")
+        what = "guarded" if unguarded and unguarded.has_warned() else "seen"
+        write_last_line("no model calls were " + what + " in this process")
 
 
 def _install(module: object) -> None:
@@ -63,6 +86,7 @@ def _watch() -> None:
         from httpx_liveness._reporting import stderr
 
         stderr.wants_last_line = True
+        stderr.on_first_call.append(_mark_a_childs_call)
         atexit.register(_write_the_line)  # The first to be registered is the last to run.
     from_run.append(_ARGUMENTS or "{}")
     watcher.start(_install)
