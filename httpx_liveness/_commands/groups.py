@@ -72,6 +72,8 @@ class Group:
 
     def add_replaced(self, call: CallStatus) -> None:
         """The caller got a spare's response in the place of this origin's."""
+        if call.requests_sent < 2:  # This origin's queue was paused, so it was never asked.
+            return
         cause = "other" if has_failed(call) else rescued_from(call) or "other"
         self.outcomes[cause] += 1
         self.http_errors += cause.startswith("http_")

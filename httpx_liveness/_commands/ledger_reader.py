@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import dataclasses
 import json
-import os
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -208,9 +207,9 @@ def read_forwards(file: BinaryIO, on_progress: Callable[[int], None]) -> Iterato
             yield entry._replace(event=IN_FLIGHT)
 
 
-def blocks_backwards(file: BinaryIO) -> Iterator[bytes]:
-    """Runs of whole lines, last first. Of an overlong line only the ends are kept."""
-    end, rest = file.seek(0, os.SEEK_END), b""
+def blocks_backwards(file: BinaryIO, end: int) -> Iterator[bytes]:
+    """Runs of the lines before `end`, last first. Of an overlong line only the ends are kept."""
+    rest = b""
     while end:
         start = file.seek(max(0, end - _BLOCK))
         block = file.read(end - start) + rest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -47,6 +48,8 @@ class Scan:
 
     def __init__(self, file: BinaryIO, label: str | None, now: float) -> None:
         self._file = file
+        self._end = file.seek(0, os.SEEK_END)
+        """Later lines are left out, or a call could count both as active and as ended."""
         self._now = now
         self._labels = None if label is None else Labels(label)
         if label and has_wildcard(label) and not any(self._lines(_ANY_CALL, self._labels)):
@@ -116,7 +119,7 @@ class Scan:
     def _lines(
         self, sieve: re.Pattern[bytes], labels: Labels | None, since: float | None = None
     ) -> Iterator[Entry]:
-        for block in blocks_backwards(self._file):
+        for block in blocks_backwards(self._file, self._end):
             yield from (e for e in _entries(block, sieve, labels) if not since or e.time >= since)
             if since and _ends_before(block, since - _SLACK):
                 break
@@ -124,7 +127,7 @@ class Scan:
     def _last_lines(self) -> Iterator[tuple[bytes, Iterable[Entry]]]:
         """Each block, with those of its lines that are the last of their call."""
         seen: set[str] = set()
-        for block in blocks_backwards(self._file):
+        for block in blocks_backwards(self._file, self._end):
             entries = []
             for entry in _entries(block, _ANY_CALL, self._labels):
                 if entry.call.call_id not in seen:

@@ -56,9 +56,9 @@ class Summary:
                 self._oldest_queued.setdefault(name, call)
         self._total.update(counts)
         if not call.active and (spare := spare_of(call)):
-            # Each origin answers for its own attempt, and the first one's was of no use.
+            # Each origin answers for its own attempt. If the first had one, that was of no use.
             self._rows[self._name(*spare)].update(ended=1, failed=counts["failed"])
-            counts["failed"] = 1
+            counts["failed"] = int(call.requests_sent > 1)
         self._rows[name].update(counts)
 
     def _name(self, origin: str, model: str | None) -> Name:

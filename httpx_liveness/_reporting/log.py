@@ -13,15 +13,22 @@ from .tally import origin_of, spare_of
 logger = logging.getLogger("httpx_liveness")
 
 
-def _level(kind: EventType, detail: str | None, *, is_in_queue: bool = False) -> int:
+def _level(kind: EventType, detail: str | None) -> int:
     if kind in ("call_reconnected", "limit_exceeded") or (kind == "call_finished" and detail):
         return logging.WARNING
-    # Every call of a throttled batch begins and ends a wait, and their queue speaks for them all.
-    if is_in_queue or (kind == "call_progressing" and detail):
-        return logging.DEBUG
     if kind in ("call_waiting", "call_progressing", "probe_finished", "call_hedged"):
         return logging.INFO
     return logging.DEBUG
+
+
+def _is_routine_in_a_queue(event: Event) -> bool:
+    """Each call of a throttled batch begins and ends a wait, and a Ctrl-C aborts them all."""
+    call = event.call
+    if event.type == "call_finished":
+        return call.state == "aborted" and call.requests_sent == call.requests_refused
+    if event.type == "call_progressing":
+        return event.detail is not None  # A heartbeat has none.
+    return event.type == "call_waiting" and call.phase == "waiting"
 
 
 def is_enabled(kind: EventType, detail: str | None) -> bool:
@@ -47,7 +54,7 @@ def _summary(event: Event) -> str:
         return f"attempt {call.attempt}, after {event.detail}"
     if event.type == "response_started":
         return f"status {call.status_code} after {seconds(call.elapsed_seconds)}"
-    if call.phase == "waiting":
+    if event.type == "call_waiting" and call.phase == "waiting":
         return "waiting for its turn" + (f", after {call.waiting_on}" if call.waiting_on else "")
     if event.type in ("call_waiting", "call_progressing") and not event.detail:
         summary = f"{call.phase}, idle {seconds(call.idle_seconds)}, {call.bytes_received} bytes"
@@ -62,7 +69,7 @@ def _summary(event: Event) -> str:
 
 
 def write(event: Event) -> None:
-    severity = _level(event.type, event.detail, is_in_queue=event.call.phase == "waiting")
+    severity = logging.DEBUG if _is_routine_in_a_queue(event) else _level(event.type, event.detail)
     if logger.isEnabledFor(severity):
         call = event.call
         label = f" [{call.label}]" if call.label else ""
@@ -78,12 +85,12 @@ def write_standing(queue: Standing) -> None:
     refused = counted(queue.refused, "request") + " refused"
     patience = ""
     if queue.seconds_left is not None and not queue.answered:
-        patience = f"; giving up in {seconds(queue.seconds_left)} unless a call is answered"
+        patience = f"; the queue gives up if none is answered in {queue.seconds_left:.0f} s"
     line = {
         "began": f"{subject}: calls now wait their turn{patience}",
         "holding": f"{subject}: {answered}, {waiting}, {refused}{patience}",
         "clear": f"{subject}: no call waits any more; meanwhile {answered}, {refused}",
-        "gave_up": f"gave up on the {subject}: {answered}, {waiting}, {refused}; "
+        "gave_up": f"gave up on the {subject}: {answered}, {refused}; "
         "until a call is answered, each is sent once, and gets its own response",
     }[queue.state]
     with contextlib.suppress(Exception):  # Log handlers and filters are user code.

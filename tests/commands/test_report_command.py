@@ -262,6 +262,7 @@ def test_a_real_sdks_retries_count_once(provide, tmp_path, show):
             client.responses.create(model="m", input="Hello")
     text = show((tmp_path / "real").read_bytes(), as_json=False)
     assert "3 calls: 1 answered, 1 rescued (http_503), 1 lost (http_503); " in text
+    assert "; 0 extra requests, 3 refused" in text
     assert len(provider.requests) == 5
 
 
@@ -333,10 +334,12 @@ def test_calls_in_flight_count_by_their_last_lines(form, show):
 
 @pytest.mark.parametrize("origin", ["https://a", "https://b"])
 def test_a_spare_is_shown_under_the_model_that_it_was_sent(origin, show):
-    content = ended(served_by=origin, served_model="cheap", rescued_from="http_429")
-    first, spare = show(content)["groups"]
-    assert (first["model"], first["answered_by_spare"], first["rescued"]) == ("m", 1, 1)
-    assert (spare["origin"], spare["model"], spare["served_as_spare"]) == (origin, "cheap", 1)
+    served = {"served_by": origin, "served_model": "cheap"}
+    refused, never_sent = ended(rescued_from="http_429", requests_sent=2, **served), ended(**served)
+    spare, first = show(refused, never_sent)["groups"]
+    assert (first["model"], first["answered_by_spare"], first["rescued"]) == ("m", 2, 1)
+    assert first["outcomes"] == {"http_429": 1}
+    assert (spare["origin"], spare["model"], spare["served_as_spare"]) == (origin, "cheap", 2)
 
 
 def test_a_wait_in_a_queue_is_no_reason_for_a_longer_limit(show):

@@ -305,6 +305,14 @@ def test_the_summary_shows_each_queue_however_far_back_its_calls_are(
     assert result["requests_refused"] == 40
 
 
+def test_a_call_that_ends_during_a_scan_counts_once():
+    file = io.BytesIO(line("a", 1))
+    scan = ledger_scan.Scan(file, None, time.time())
+    assert len(scan.active()) == 1
+    file.seek(0, io.SEEK_END), file.write(ended("a"))
+    assert not list(scan.ended(None))
+
+
 def test_a_call_that_has_only_left_its_queue_is_not_yet_progressing(show):
     content = line("a", 1, kind="call_progressing", detail="its wait is over")
     assert show(content, as_json=False).startswith("ACTIVE")
@@ -409,7 +417,8 @@ def test_watching_a_real_process_wait_and_die(provide, tmp_path, stack, monkeypa
 def test_reading_backwards_gives_each_line_once_in_bounded_blocks(lengths, block):
     lines = [bytes([65 + n]) * length for n, length in enumerate(lengths)]
     with mock.patch.multiple(ledger_reader, _BLOCK=block, _LONGEST_LINE=20):
-        blocks = list(ledger_reader.blocks_backwards(io.BytesIO(b"\n".join(lines))))
+        content = b"\n".join(lines)
+        blocks = list(ledger_reader.blocks_backwards(io.BytesIO(content), len(content)))
     overlong = {text[0] for text in lines if len(text) >= 20}
     found = [text for run in blocks[::-1] for text in run.split() if text[0] not in overlong]
     assert found == [text for text in lines if 0 < len(text) < 20]
