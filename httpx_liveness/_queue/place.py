@@ -37,7 +37,7 @@ class Place:
         patience: `outage_seconds`. None adapts. With 0 only the resends after timeouts wait.
         on_turn: Called once for each `ask`, when an attempt may be sent.
         on_pause: Called at most once for each `ask`, if the queue is paused while the call waits.
-        on_interrupt: Called in place of `on_turn`, when a Ctrl-C has ended the wait.
+        on_interrupt: Called when a Ctrl-C should end the wait, and again until the call leaves.
         earlier: The place of the call that an SDK retries with this one.
     """
 
@@ -140,9 +140,7 @@ class Place:
             self._undo_if_unwanted()
 
     def _interrupt(self) -> None:
-        callbacks, was_asking = self._callbacks, self._is_asking
-        self.withdraw()
-        if callbacks and was_asking:
+        if callbacks := self._callbacks:
             callbacks.on_interrupt()
 
     def _stop_waiting(self, *, for_good: bool = False) -> None:

@@ -58,9 +58,13 @@ class Caller:
             *("https://provider.test", model, {b"authorization": key}, patience),
             on_turn=self._on_turn,
             on_pause=lambda: self.heard.append("pause"),
-            on_interrupt=lambda: self.heard.append("interrupt"),
+            on_interrupt=self._on_interrupt,
         )
         self.place.ask(after_timeout=after_timeout)
+
+    def _on_interrupt(self):
+        self.heard.append("interrupt")
+        self.place.leave()
 
     def _on_turn(self, turn):
         self.turns.append(turn)
