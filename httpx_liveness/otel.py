@@ -112,11 +112,11 @@ class MetricsHook:
                 recorded.amounts[counter] = amount
                 counter.add(change, attributes)
 
-        times = {
-            self._first_progress: event.first_progress_seconds,
-            self._first_output: call.first_output_seconds,
-            self._time_queued: None if call.active else call.waited_seconds or None,
-        }
+        times = {self._time_queued: None if call.active else call.waited_seconds or None}
+        # The body of an error is no answer, and a call that waits shows its failed attempt's times.
+        if not is_queued and (call.status_code or 0) < 400:
+            times[self._first_progress] = event.first_progress_seconds
+            times[self._first_output] = call.first_output_seconds
         for histogram, seconds in times.items():
             if seconds is not None and not recorded.amounts[histogram]:
                 recorded.amounts[histogram] = 1

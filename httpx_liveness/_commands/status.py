@@ -81,7 +81,7 @@ def _activity(entry: Entry, call: CallStatus) -> str:
         parts.append(f"attempt {call.attempt}")
     if call.hedged:
         parts.append("the hedge won" if call.hedge_won else "hedged")
-    if call.first_output_seconds is not None:
+    if call.first_output_seconds is not None and (call.status_code or 0) < 400:
         parts.append(f"first output after {duration(call.first_output_seconds)}")
     if (call.longest_idle_seconds or 0) >= 1:  # It is only known to within a second.
         parts.append(f"longest pause {duration(call.longest_idle_seconds or 0)}")

@@ -258,9 +258,10 @@ def queued(call_id, ago, elapsed=0.0, **call):
 
 def test_a_call_in_a_queue_says_why_and_for_how_long(show, still_clock):
     wait = {"waiting_on": "http_429", "wait_left_seconds": 8, "requests_refused": 1}
+    wait |= {"status_code": 429, "first_output_seconds": 0.1}
     headline, _, activity, _ = show(queued("a", 3, **wait), as_json=False).splitlines()
     assert headline.startswith("WAITING       for its turn after http_429, next try in 5.0s;")
-    assert "1 refused, waited 3.0s" in activity
+    assert "1 refused, waited 3.0s" in activity and "output" not in activity
     assert show(queued("a", 9, **wait))["wait_left_seconds"] is None
 
 

@@ -50,14 +50,16 @@ def test_calls_by_outcome_and_time_to_first_progress(reader, provide, connect):
 
 
 def test_time_to_first_output_is_recorded_once_for_a_call_that_had_any(reader):
+    reader.hook(event("a", "call_waiting", phase="waiting", first_output_seconds=1.0))
     reader.hook(event("a", "call_waiting"))
     reader.hook(event("a", "call_progressing", first_output_seconds=7.0))
     reader.hook(event("a", "call_finished", first_output_seconds=7.0))
     reader.hook(event("b", "call_finished", state="truncated"))
+    reader.hook(event("c", "call_finished", status_code=429, first_output_seconds=1.0))
     [first_output] = points(reader, "time_to_first_output")
     assert (first_output.count, first_output.sum) == (1, 7)
     errors = [point.attributes.get("error.type") for point in points(reader, "calls")]
-    assert errors == [None, "truncated"]
+    assert errors == [None, "truncated", "429"]
 
 
 def test_a_hedge_counts_once_when_sent_and_once_if_it_wins(reader):
