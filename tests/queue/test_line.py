@@ -144,6 +144,27 @@ def test_pauses_without_a_hint_grow_until_an_acceptance():
     assert line.window.paused_until == 23
 
 
+def test_a_queue_with_no_answer_yet_tries_every_few_seconds():
+    line = narrow_line(0)
+    pass_ = send(line)
+    for _ in range(10):
+        refuse(line, pass_, now := pass_.granted)
+        pass_ = resend(line, pass_.ticket, now)
+        assert pass_.granted - now <= 4
+
+
+def test_an_ask_that_was_withdrawn_does_not_cut_a_later_hint_short():
+    line = Line(None)
+    slow, hedged = send(line), send(line)
+    refuse(line, slow, hint=60)
+    line.ask(slow.ticket, 0)
+    refuse(line, send(line, 0, hedged.ticket), hint=1)
+    line.ask(hedged.ticket, 0)
+    line.withdraw(hedged.ticket)
+    refuse(line, hedged, hint=9)
+    assert resend(line, hedged.ticket, 0).granted == 9
+
+
 def test_attempts_that_are_refused_together_make_one_pause():
     line = Line(None)
     passes = [send(line) for _ in range(10)]
@@ -243,6 +264,14 @@ def test_nothing_gives_up_while_an_older_call_is_being_served():
             line.leave(older.ticket, now)
 
     assert 230 < refuse_until_given_up(line, meanwhile=meanwhile) <= 245
+
+
+def test_a_queue_does_not_give_up_as_the_stream_that_filled_its_limit_ends():
+    line = Line(30)
+    line.note_answer(stream := send(line), 1)
+    refuse(line, refused := send(line, 2), 2)
+    line.leave(stream.ticket, 100)
+    assert refuse(line, resend(line, refused.ticket, 100), 100)
 
 
 def test_refusals_that_always_take_long_do_not_pass_for_answers_under_way():
@@ -372,6 +401,16 @@ def test_resends_begin_one_at_a_time_and_each_head_lets_one_more_run():
     assert resends.next_admission(2) == 30
     assert set(resends.admit(30)) == set(tickets[4:])
     assert resends.next_admission(30) == inf
+
+
+def test_a_new_timeout_goes_back_to_one_resend_at_a_time():
+    resends = Resends()
+    resends.ask(first := Ticket(), 10, 0)
+    resends.admit(0)
+    resends.note_head(first)
+    for _ in range(3):
+        resends.ask(Ticket(), 10, 100)
+    assert len(resends.admit(100)) == 1
 
 
 # What a queue says.
