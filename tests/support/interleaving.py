@@ -23,10 +23,14 @@ PURE = tuple(
 
 
 class Point:
-    """A context manager. At our code's `number`th point inside it, `action` runs, once."""
+    """A context manager. At our code's `number`th point inside it, `action` runs, once.
 
-    def __init__(self, number):
+    If `folders` of the package are named, only the points in those count.
+    """
+
+    def __init__(self, number, folders=()):
         self.number, self.where = number, None
+        self._paths = tuple(os.path.join(PACKAGE, folder) for folder in folders) or PACKAGE
 
     @contextlib.contextmanager
     def runs(self, action):
@@ -37,7 +41,7 @@ class Point:
             if event == "c_return" and function.__name__ == "__enter__":
                 return
             code = frame.f_code
-            is_ours = event in ("call", "c_return") and code.co_filename.startswith(PACKAGE)
+            is_ours = event in ("call", "c_return") and code.co_filename.startswith(self._paths)
             if is_ours and not code.co_filename.startswith(PURE) and next(numbers) == self.number:
                 sys.setprofile(None)
                 self.where = f"{event} in {code.co_name}, line {frame.f_lineno}"
@@ -53,10 +57,10 @@ class Point:
         return f"point {self.number}: {self.where}"
 
 
-def every_point():
+def every_point(folders=()):
     """Yields points until one lies past the end of the work."""
     for number in itertools.count():
-        yield (point := Point(number))
+        yield (point := Point(number, folders))
         if point.where is None:
             assert number > 0, "the work has no points"
             return
