@@ -183,8 +183,8 @@ class Call:
             self.finish(self.verdict)
         elif reason and (self.head is None or self.attempt.stopwatch.running):
             self.abort(reason)
-        elif self.head is None:
-            self.finish(verdicts.CLOSED)
+        elif self.head is None or self.attempt.stopwatch.running:
+            self.finish(verdicts.CLOSED)  # A helper may be in a read, so the body is not judged.
         else:
             self.finish(endings.at_close(self.attempt, self.limits))
 
@@ -254,9 +254,10 @@ class Call:
         next_probe = probes.due_at(attempt) - now if probes else inf
         is_over = progress.finished or (attempt.verdict and attempt.verdict.is_whole)
         present_idle = 0.0 if is_over else reading - attempt.last_progress[1]
-        longest_idle = max(progress.longest_idle, present_idle) if progress.first_output else None
         has_failed = verdict is not None and verdict.outcome not in ("completed", "closed")
         is_waiting = waiting.since is not None and not verdict
+        first_output = None if head and head.status >= 400 else progress.first_output
+        longest_idle = max(progress.longest_idle, present_idle) if first_output else None
         waiting_on, wait_left = (
             waiting.explain() if is_waiting and waiting.explain else (None, None)
         )
@@ -281,7 +282,7 @@ class Call:
             bytes_received=attempt.bytes_received,
             probe_active=probes is not None and probes.is_active,
             next_probe_seconds=max(0.0, next_probe) if next_probe < inf else None,
-            first_output_seconds=self.since_start(progress.first_output),
+            first_output_seconds=self.since_start(first_output),
             longest_idle_seconds=longest_idle,
             request_id=head.request_id if head else None,
             hedged=race.hedges > 0,

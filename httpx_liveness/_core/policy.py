@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, get_args
 
 from .._request.info import RequestInfo
 from .._settings import Layer
+from .events import Target
 from .verdicts import Cause
 
 SETTINGS = frozenset({"reconnects", "hedge_after", "rescue_until"})
@@ -51,6 +52,7 @@ class Policy(NamedTuple):
 
     # Hedges.
     max_hedges: float = 0
+    hedge_targets: tuple[Target, ...] = ("first", "spare")
     hedge_after: float | Literal["auto"] = inf
     hedge_budget: float = 0.1
     refunds_winners: bool = False
@@ -105,8 +107,9 @@ def rescue(
     )
 
 
-def hedge_or_reconnect(explicit: Layer, *, may_hedge: bool) -> Policy:
-    """`may_hedge` if the request is repeatable, or `hedge=` has allowed a hedge of it."""
+def hedge_or_reconnect(explicit: Layer, *, may_hedge: bool, only_at_spare: bool = False) -> Policy:
+    """`may_hedge` if the request is repeatable, or `hedge=` has allowed a hedge of it.
+    `only_at_spare` if all that it has allowed is a request to somewhere else."""
     get = explicit.get
     hedge_after, hedge_budget = get("hedge_after", inf), get("hedge_budget", 0.1)
     return Policy(
@@ -114,6 +117,7 @@ def hedge_or_reconnect(explicit: Layer, *, may_hedge: bool) -> Policy:
         max_resends=get("reconnects", 0),
         max_attempts=get("max_attempts", inf),
         max_hedges=1 if may_hedge and hedge_after != inf and hedge_budget else 0,
+        hedge_targets=("spare",) if only_at_spare else ("first", "spare"),
         hedge_after=hedge_after,
         hedge_budget=hedge_budget,
     )

@@ -71,6 +71,7 @@ class State:
     queued_refusals: int = 0
     first: Attempt | None = None
     first_failure: str | None = None
+    last_sent_at: float = -inf
     resends: int = 0
     hedges: int = 0
 
@@ -123,7 +124,7 @@ def new_race(
     race = State(policy, now, policy.max_attempts, {"first": valid_until}, spare)
     if earlier and policy.shares_allowance:
         # A redirect has not failed, and so gives its attempt back. A retry is always sent once.
-        is_redirect = earlier.chosen is not None and earlier.chosen.verdict is None
+        is_redirect = earlier.chosen is not None and 300 <= (earlier.chosen.status or 0) < 400
         race.attempts_left = max(1, min(policy.max_attempts, earlier.attempts_left + is_redirect))
         race.cuts = earlier.cuts
     return race
@@ -214,6 +215,7 @@ def _take_turn(race: State, turn: events.TurnGiven, now: float) -> Effects:
         is_reported = race.failure.queue_will_retry is None
         race.failure = None
     race.first = race.first or attempt
+    race.last_sent_at = now
     race.attempts += (attempt,)
     race.attempts_left -= 1
     race.running += (AttemptState(attempt, target, turn.is_hedge, now),)
@@ -268,7 +270,7 @@ def hedge_target(race: State, now: float) -> Target | None:
     # A hedge that has had output may be in the same healthy pause as the older attempt.
     if any(one.has_output for one in younger):
         return None
-    targets = _usable(race, older.target)
+    targets = [one for one in _usable(race, older.target) if one in race.policy.hedge_targets]
     return next((target for target in targets if _is_ready_for(race, target, now)), None)
 
 
@@ -307,6 +309,7 @@ def _on_timer(race: State, now: float) -> Effects:
     if target:
         yield from _ask(race, target)
     elif not with_output:  # A whole response has waited long enough for a silent hedge.
+        yield from _withdraw(race)
         yield from _cut(race, race.running)
         yield from _resend(race, now)
 
@@ -337,8 +340,9 @@ def _note_failure(race: State, one: AttemptState, failed: events.Failed, now: fl
     rank = _rank(one, verdict, is_first=is_first, is_turned_away=is_turned_away)
     yield from _keep_the_better(race, one._replace(verdict=verdict, rank=rank))
 
-    if is_first and one.status is not None and not _usable(race, one.target):
-        yield from _cut(race, race.running)  # A final response does not wait for a hedge.
+    is_final = verdict.outlook != "transient" and not _usable(race, one.target)
+    if is_first and is_final and one.status is not None:
+        yield from _cut(race, race.running)  # A hedge could only get the same response.
     if not race.running:
         yield from _resend(race, now)
     elif not one.is_hedge and verdict.cause in _WHOLE_RESPONSES:

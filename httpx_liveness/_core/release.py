@@ -13,7 +13,7 @@ def is_reached(race: State, attempt: Attempt) -> bool:
     policy, head, info, progress = race.policy, attempt.head, attempt.info, attempt.progress
     assert head is not None
     if progress.complete:
-        return True
+        return not is_empty_in_a_race(race, attempt)
     if not info.is_model_call:
         # A subscription may be quiet for ever. A hedge must be more than an error's document.
         has_begun = progress.has_good_output if attempt.is_hedge else progress.first is not None
@@ -27,6 +27,13 @@ def is_reached(race: State, attempt: Attempt) -> bool:
     if policy.release == "output" or progress.has_unknown_shape:
         return True
     return policy.release == "text" and progress.has_text
+
+
+def is_empty_in_a_race(race: State, attempt: Attempt) -> bool:
+    """A 200 with no output passes for an answer, as mocks send one. But it must not beat another
+    attempt, which may be healthy."""
+    has_rival = attempt.is_hedge or len(race.running) > 1
+    return has_rival and attempt.info.is_model_call and not attempt.progress.has_good_output
 
 
 def is_worth_holding(race: State, attempt: Attempt, *, is_own_request: bool) -> bool:

@@ -135,9 +135,12 @@ class Exchange:
         preset = partial(policy.hedge_or_reconnect, explicit)
         if reason is None or not preset(may_hedge=True).max_hedges:
             return preset(may_hedge=True)
+        if self.state.make_hedge is None:
+            return preset(may_hedge=False)
         # Only `hedge=` can allow a hedge of this request. It is asked at once, so that a call that
         # it declines holds nothing back.
-        return preset(may_hedge=bool(self.state.make_hedge) and requests.find_spare().may_hedge)
+        spare = requests.find_spare()
+        return preset(may_hedge=spare.may_hedge, only_at_spare=spare.valid_until is not None)
 
     def _verdict_to_inherit(self, previous: Call, body: RequestBody) -> Verdict | None:
         """SDKs retry whatever raises before they have an answer. That must not undo an abort or a

@@ -92,16 +92,18 @@ class Hedging:
         return self._silent_since(running) + self._delay(running, self._call.race.hedges)
 
     def _timeout_due(self, running: list[Attempt]) -> float:
-        """When the lifted timeout would have cut every attempt that is running."""
+        """When the lifted timeout would have cut every attempt that is running.
+
+        Each hedge starts the count afresh, or hedges that fail at once would use up the allowance.
+        """
         if not any(attempt.is_sent for attempt in running):
             return inf
-        return max(attempt.heard_at for attempt in running) + self._lifted_timeout
+        heard_at = max(attempt.heard_at for attempt in running)
+        return max(heard_at, self._call.race.last_sent_at) + self._lifted_timeout
 
     def _silent_since(self, running: list[Attempt]) -> float:
         """Each hedge starts the count afresh."""
-        older, newest = running[0], self._call.attempts[-1]
-        since = _last_sign_of_life(older)
-        return since if newest is older else max(since, newest.began)
+        return max(_last_sign_of_life(running[0]), self._call.race.last_sent_at)
 
     def _delay(self, running: list[Attempt], earlier_hedges: int = 0) -> float:
         """The silence after which a hedge is due. Each waits longer than the one before."""
@@ -133,7 +135,9 @@ class Hedging:
         call = self._call
 
         def give_up_slot() -> None:
-            call.tell(events.SlotWanted(hedge))
+            # If the race has yet to hear of the hedge, its reader will find it cut and say so.
+            if hedge not in call.tell(events.SlotWanted(hedge)).attempts:
+                call.end_attempt(hedge, verdicts.REPLACED)
 
         # A hedge is not worth a wait in the pool, nor keeping a call from its first attempt.
         if hedge.lease.take_free_slot(give_up_slot):

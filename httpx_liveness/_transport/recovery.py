@@ -1,11 +1,14 @@
 """Runs a held call's race: turns what happens into events, and carries out the effects.
 
-It decides nothing, which is for `_core/race.py`, and does no I/O, which is for the shells.
+What to send and to hand over is for `_core/race.py` to decide, and the I/O is for the shells.
 
-Three kinds of thread or task come here. The *owner* is the caller's: it takes the `steps`, and
-reads each attempt that runs alone. A *helper* reads a hedge, or runs `hedge=`. The *supervisor*
-looks for silence, and brings the turns that a call has had to wait for. Any of them may be the one
-that carries out an effect, so no effect waits or runs user code.
+Three kinds of thread or task come here:
+
+- The *owner* is the caller's. It takes the `steps`, and reads an attempt that runs alone.
+- A *helper* reads a hedge, or runs `hedge=`. Under `hold_seconds`, helpers read every attempt.
+- The *supervisor* looks for silence, and brings the turns that a call has had to wait for.
+
+Any of them may be the one that carries out an effect, so no effect waits or runs user code.
 """
 
 from __future__ import annotations
@@ -210,10 +213,8 @@ class Recovery(Generic[BodyT]):
         call, attempt = self._call, body.attempt
         if (verdict := attempt.verdict) is None or not call.race.is_open:
             return
-        is_contested = attempt.is_hedge or len(call.race.running) > 1
-        if is_contested and attempt.info.is_model_call and not attempt.bytes_received:
-            # Mocks send an empty 200 for an answer, but it must not beat a healthy attempt.
-            verdict = verdict._replace(cause=verdict.cause or "truncation")
+        if verdict.cause is None and release.is_empty_in_a_race(call.race, attempt):
+            verdict = verdict._replace(cause="truncation")
         if verdict.cause is None:
             self._note_output(body)
             call.tell(events.Ready(attempt, is_good=True))
@@ -221,7 +222,8 @@ class Recovery(Generic[BodyT]):
         queue_will_retry = None
         if verdict.is_refusal and self._policy.patience != 0 and (turn := self._turns.get(attempt)):
             queue_will_retry = turn.refused(_name_for_a_wait(verdict), verdict.hint)
-        self._last_failure, self._last_error_name = verdict, type(body.error).__name__
+        if verdict.cause != "replaced":
+            self._last_failure, self._last_error_name = verdict, type(body.error).__name__
         deadline = clock.awake() + self._monitor.time_left(clock.with_sleep())
         call.tell(events.Failed(attempt, verdict, deadline, _jitter(), queue_will_retry))
 
@@ -245,8 +247,8 @@ class Recovery(Generic[BodyT]):
                 self._send(attempt, is_reported)
             case events.Cut(attempt):
                 self._end_turn(attempt)
-                if len(running := self._call.race.running) == 1:
-                    running[0].attempt.lease.keep_slot()
+                if len(self._call.race.running) < 2:  # A hedge that is left is no longer extra.
+                    self._call.attempt.lease.keep_slot()
             case events.Drop(attempt):
                 self._drop(attempt)
             case events.SetTimer() | events.HandOver() | events.CleanUp():
@@ -382,6 +384,8 @@ class Recovery(Generic[BodyT]):
         running = [one.attempt for one in self._call.race.running]
         if not running:
             return inf  # The next attempt asks for a look.
+        if self._call.is_waiting:  # Its turn has come, but its thread or loop has yet to run.
+            return now + _UNDER_WAY
         due = inf
         if self._has_said_waiting and (due := running[0].began + _UNDER_WAY) <= now:
             self._has_said_waiting, due = False, inf
@@ -419,8 +423,10 @@ def _give_turn(reference: Callable[[], Recovery[BodyT] | None], target: Target, 
 
 
 def _end_the_wait(call: Call) -> None:
-    """After a Ctrl-C. A call whose attempt is under way, and only wanted a hedge, is left alone."""
-    if call.race.is_open and not call.race.running:
+    """After a Ctrl-C. A call whose attempt is under way only loses the hedge that it wanted."""
+    if call.race.running:
+        call.tell(events.NoRoomForHedge())
+    elif call.race.is_open:
         call.abort("the program was interrupted while the call waited")
 
 

@@ -24,6 +24,7 @@ from .._status import CallStatus
 from .monitor import Monitor
 
 _SCAN_INTERVAL = 1.0
+_CALLS_SCANNED_A_SECOND = 2500
 _LINGER = 1.0
 
 _Item = TypeVar("_Item")
@@ -167,7 +168,10 @@ class Supervisor:
             _guarded(Call.close, item.call if isinstance(item, _Owner) else item)
 
     def _scan(self, now: float) -> None:
-        self._next_scan, self._soon = now + _SCAN_INTERVAL, []
+        # A scan costs a few microseconds a call, so a crowd is scanned less often. Deadlines stay
+        # exact, since each scan gathers all that fall due before the next.
+        interval = max(_SCAN_INTERVAL, len(self._listings) / _CALLS_SCANNED_A_SECOND)
+        self._next_scan, self._soon = now + interval, []
         time_asleep = clock.with_sleep() - clock.awake()
         for monitor, _, owner, loop in self._listings.copy().values():
             if monitor.call.verdict or owner() is None or (loop and loop.is_closed):

@@ -129,21 +129,22 @@ def test_a_stream_may_move_from_thread_to_thread(serve, connect, monkeypatch):
 def test_an_sdk_that_stops_at_done_still_hears_of_half_an_answer(settings, serve):
     url = serve(sends(ROLE, DONE)).url + "/v1"
     sdk = SDK("openai", False, url, **settings)
-    with pytest.raises(StreamTruncated):
+    with pytest.raises(sdk.module.APIConnectionError) as caught:
         sdk.ask(stream=True)
+    assert isinstance(caught.value.__cause__, StreamTruncated)
     assert sdk.transport.status().state == "truncated"
     assert len(SDK("openai", False, url, require_complete=False).ask(stream=True)) == 1
 
 
 def test_so_does_any_reader_who_closes_there(serve, connect):
     client = connect()
-    url = serve(sends(ROLE, DONE, then="pause")).url
+    url = serve(sends(ROLE, DONE[:-1], then="pause")).url  # Without its blank line.
     with pytest.raises(StreamTruncated):
-        read_and_close(client, url)
+        read_and_close(client, url, last=b"[DONE]\n")
 
 
 def test_that_hides_no_other_error_and_is_not_said_twice(serve, make_client):
-    url, client = serve(sends(ROLE + DONE)).url + CHAT, make_client().client
+    url, client = serve(sends(ROLE + DONE[:-1])).url + CHAT, make_client().client
     with pytest.raises(ZeroDivisionError), client.stream("POST", url, json=STREAM) as response:
         _ = [1 / 0 for _ in response.iter_raw()]
     with client.stream("POST", url, json=STREAM) as response, pytest.raises(StreamTruncated):

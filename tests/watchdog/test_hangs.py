@@ -159,7 +159,7 @@ def test_a_complete_answer_left_open_ends_cleanly(path, provide, connect):
 
 
 def test_progress_after_the_last_frame_is_delivered(serve, make_client):
-    parts = [DONE, *[token()] * 12, DONE]
+    parts = [token() + DONE, *[token()] * 12, DONE]
     url = serve(sends(*parts, interval=0.1, then="pause")).url
     assert make_client(drain_timeout=0.8).fetch(url + CHAT).body == b"".join(parts)
 
