@@ -1,3 +1,4 @@
+import importlib
 import os
 import re
 import socket
@@ -75,6 +76,10 @@ def recipe(monkeypatch):
         code = dict(examples("docs/sdks.md"))[heading]
         assert without in code
         code = code.replace(without, "")
+        if heading == "litellm":  # Its recipe sets these for the whole process.
+            litellm = importlib.import_module("litellm")
+            for name in ("client_session", "aclient_session", "request_timeout"):
+                monkeypatch.setattr(litellm, name, getattr(litellm, name))
         exec(code, names)
         if "client" in names and "Async" not in code:
             exec(in_async(code), names)

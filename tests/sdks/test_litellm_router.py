@@ -3,6 +3,7 @@
 import asyncio
 
 import httpx
+import litellm
 import pytest
 
 from httpx_liveness import install, uninstall
@@ -13,8 +14,6 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def router_for(groups, urls, **options):
-    import litellm
-
     litellm.in_memory_llm_clients_cache.flush_cache()
     models = [
         {"model_name": name, "litellm_params": {"model": "openai/m", "api_base": url + "/v1"}}

@@ -5,6 +5,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import litellm
 import openai
 import pytest
 from drivers import ASK, DRIVERS, ask
@@ -51,7 +52,7 @@ def refusal(status, code, message):
 )
 @pytest.mark.parametrize("sdk", ["openai-chat", "anthropic", "groq", "litellm-anthropic"])
 def test_it_answers_when_the_first_provider_fails(sdk, fault, stream, is_async, recipe, provide):
-    first, spare = provide(fault), provide("healthy")
+    first, spare = provide(fault, lifetime=100), provide("healthy", lifetime=100)
     names = recipe(DRIVERS[sdk][0], first.url, **with_spare(spare.url))
     assert ask(sdk, names, is_async, stream) == ANSWER
     [request] = spare.requests
@@ -135,8 +136,6 @@ def test_it_takes_a_throttled_batchs_overflow(provide):
 
 
 def test_it_takes_its_own_route_from_a_call_that_was_meant_for_aiohttp(provide, monkeypatch):
-    import litellm
-
     first, proxy = provide("overloaded"), provide("healthy")
     monkeypatch.setenv("HTTP_PROXY", proxy.url)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,fd00::/8")

@@ -1,6 +1,5 @@
 """The timeouts that reach the connection with each recipe, and without its line about them."""
 
-import importlib
 import traceback
 
 import httpcore
@@ -59,11 +58,8 @@ def test_no_recipe_leaves_a_timeout_that_cuts_a_healthy_call(
     ],
 )
 def test_without_its_line_an_sdks_default_stays(
-    sdk, line, seconds, is_async, recipe, provider, timeouts, monkeypatch
+    sdk, line, seconds, is_async, recipe, provider, timeouts
 ):
-    if sdk.startswith("litellm"):  # Earlier runs of its recipe have left the setting behind.
-        default = importlib.import_module("litellm.constants").request_timeout
-        monkeypatch.setattr("litellm.request_timeout", default)
     ask(sdk, recipe(DRIVERS[sdk][0], provider.url, without=line), is_async, stream=True)
     assert [seen["read"] for seen in timeouts] == [seconds]
 
