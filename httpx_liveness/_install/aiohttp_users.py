@@ -88,15 +88,12 @@ class GenaiSession:
 
     def request(self, method: str, url: str, **arguments: Any) -> Any:
         on_aiohttp = partial(self._session.request, method=method, url=url, **arguments)
-        httpx_client, body = (
-            getattr(self._client, "_async_httpx_client", None),
-            arguments.get("data"),
-        )
-        if ambient.installed is None or httpx_client is None or not isinstance(body, bytes):
+        # The library of its sync client is one whose responses it can read.
+        sync_client, body = getattr(self._client, "_httpx_client", None), arguments.get("data")
+        if ambient.installed is None or sync_client is None or not isinstance(body, bytes):
             return on_aiohttp()
-        request = library_of(httpx_client).Request(
-            method, url, headers=_AIOHTTP_HEADERS, content=body
-        )
+        library = library_of(sync_client)
+        request = library.Request(method, url, headers=_AIOHTTP_HEADERS, content=body)
         request.headers.update(arguments.get("headers"))
         if not is_selected(request, ()):  # Its code for files reads only aiohttp's responses.
             return on_aiohttp()
@@ -108,6 +105,8 @@ class GenaiSession:
         try:
             if self._session is self._client._http_options.aiohttp_client:
                 raise Unmovable("it has a session that was made elsewhere")
+            if self._client._use_google_auth_async():
+                raise Unmovable("it uses Vertex's mutual TLS")
             if unknown := arguments.keys() - _GENAI_ARGUMENTS:
                 raise Unmovable(f"async_client_args has {min(unknown)}")
             proxy, total = arguments.get("proxy"), arguments["timeout"].total

@@ -227,6 +227,8 @@ class _Waits:
         began = anyio.current_time()
         try:
             with self._around(), self._as_aiohttp():
+                if self._seconds_left == math.inf:
+                    return await wait
                 with anyio.move_on_after(self._seconds_left):
                     return await wait
                 raise asyncio.TimeoutError

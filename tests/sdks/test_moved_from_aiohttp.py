@@ -14,6 +14,8 @@ import aiohttp
 import litellm
 import pytest
 from google import genai
+from google.auth.transport import mtls
+from google.oauth2.credentials import Credentials
 from litellm.llms.custom_httpx import http_handler
 from support import programs
 from support.bodies import data, hangs_up, in_turn, repeats, sends, silent
@@ -305,6 +307,22 @@ def test_and_a_session_of_the_users(library, compare, serve):
             return await ASK[library](url, **{name: session})
 
     assert compare(ask, "made elsewhere", origin=origin).requests["origin"][0][-1] == "mine"
+
+
+def test_and_vertexs_mutual_tls(compare, serve, authority, monkeypatch):
+    origin, leaf = in_turn(answers), authority.certificate
+    options = {"base_url": serve(origin).url}
+    pair = leaf.cert_chain_pems[0].bytes(), leaf.private_key_pem.bytes()
+    monkeypatch.setenv("GOOGLE_API_USE_CLIENT_CERTIFICATE", "true")
+    monkeypatch.setattr(mtls, "has_default_client_cert_source", lambda *_, **__: True)
+    monkeypatch.setattr(mtls, "default_client_cert_source", lambda: lambda: pair)
+    account = {"project": "p", "location": "l", "credentials": Credentials("token")}
+
+    async def ask():
+        async with genai.Client(vertexai=True, http_options=options, **account).aio as client:
+            return (await client.models.generate_content(model="m", contents="Hello")).text
+
+    assert compare(ask, "mutual TLS", origin=origin).result == "Hi"
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
