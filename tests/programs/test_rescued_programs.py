@@ -22,10 +22,12 @@ FAULTS = [
     Fault(manner, phase)
     for manner in (*typing.get_args(_fault.Manner), 429, 500, 529)
     for phase in typing.get_args(_fault.Phase)
+    if manner != "finish"  # Each dialect has its own words for an answer that broke off.
 ]
 LINE = re.compile(
     r"^httpx-liveness: (?P<calls>\d+) model calls?: \d+ answered, (?P<rescued>\d+) rescued"
-    r".*, (?P<lost>\d+) lost; (?P<extra_requests>\d+) extra requests?$",
+    r".*, (?P<lost>\d+) lost; (?P<extra_requests>\d+) extra requests?"
+    r"(?:, (?P<requests_refused>\d+) refused)?$",
     re.MULTILINE,
 )
 
@@ -53,16 +55,14 @@ class Spoiler:
         assert any(isinstance(first, Fault) for first, *_ in self.attempts.values())
         resends = [len(attempts) - 1 for attempts in self.attempts.values()]
         rescued = sum(map(bool, resends))
-        return {
-            "calls": len(resends),
-            "rescued": rescued,
-            "lost": 0,
-            "extra_requests": sum(resends),
-        }
+        return {"calls": len(resends), "rescued": rescued, "lost": 0, "resends": sum(resends)}
 
 
 def added_up(tallies):
-    return {name: sum(int(tally[name]) for tally in tallies) for name in LINE.groupindex}
+    """Whether a status counts as a refusal depends on how soon it came, so those two are joined."""
+    sums = {name: sum(int(tally[name] or 0) for tally in tallies) for name in LINE.groupindex}
+    sums["resends"] = sums.pop("extra_requests") + sums.pop("requests_refused")
+    return sums
 
 
 def assert_answered(process, count):
