@@ -27,7 +27,7 @@ from . import real_model_client
 from .common import heading, row
 
 STALL = 2.0
-LOOP_STALL, LOOP_TOKENS = 5.0, 3800
+LOOP_STALL, LOOP_PROMPT = 10.0, "List every reason why the sky is blue, in one long paragraph."
 CALLS, KILLED_IN = 30, (5, 15, 25)
 KILLED_AFTER_TOKENS = 8
 LONG_PROMPT = "Sum this up: " + " ".join(f"Item {n} is in box {n * 7}." for n in range(100))
@@ -93,10 +93,10 @@ def nginx_before(upstream):
                 nginx.kill()
 
 
-def generate(client, tokens, **options):
+def generate(client, tokens, prompt="Tell a long story.", **options):
     return client.chat.completions.create(
         model="local",
-        messages=[{"role": "user", "content": "Tell a long story."}],
+        messages=[{"role": "user", "content": prompt}],
         max_tokens=tokens,
         stream=True,
         extra_body={"ignore_eos": True},
@@ -156,11 +156,13 @@ def check_loops(server):
     transport = LivenessTransport(stall_timeout=LOOP_STALL, first_progress_timeout=60)
     http_client = openai.DefaultHttpxClient(transport=transport)
     client = openai.OpenAI(base_url=server.url + "/v1", api_key="none", http_client=http_client)
-    for temperature, expected in ((0, "stalled"), (1.2, "completed")):
+    for temperature, tokens, expected in ((0, 3900, "stalled"), (1.2, 2600, "completed")):
         text = ""
-        with contextlib.suppress(openai.APITimeoutError):
-            for chunk in generate(client, LOOP_TOKENS, temperature=temperature, seed=1):
+        try:
+            for chunk in generate(client, tokens, LOOP_PROMPT, temperature=temperature, seed=1):
                 text += chunk.choices[0].delta.content or ""
+        except openai.APITimeoutError as error:
+            assert "only keep-alives" in str(find_error(error)), "the server itself was too slow"
         status = transport.status()
         print(f"at temperature {temperature}: {status.state} after {len(text):,} characters")
         assert status.state == expected and len(text) > BLOCK * BLOCKS_IN_A_LOOP, text[-500:]

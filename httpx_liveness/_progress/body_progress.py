@@ -201,13 +201,16 @@ class BodyProgress(Answer):
         self.has_good_output |= document.is_good and not self._is_no_answer(document)
 
     def _is_no_answer(self, document: Document) -> bool:
-        return self._expects_answer and document.is_no_answer
+        """An empty object must not win a race, but mocks send one, so it is not truncated."""
+        return self._expects_answer and (document.is_no_answer or document.is_empty)
 
     def end(self) -> None:
         """The body has ended cleanly, or the caller has stopped reading it."""
         if self._has_ended:
             return
         self._has_ended = True
+        # The supervisor closes a response that was dropped, and it must never run the user's code.
+        self._is_progress = None
         if self._is_read and self._framer:
             self._end_frames(self._framer)
         elif self._is_read and self._document:

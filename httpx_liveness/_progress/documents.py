@@ -52,6 +52,10 @@ class Document:
         """Whether it is a proxy's HTML page, or `[DONE]` outside any frame."""
         return bodies.is_page(self._media, self.head) or rules.DONE.startswith(self.head.rstrip())
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.head.strip(b"{}[] \t\r\n")
+
     def add(self, text: bytes) -> None:
         is_in_head = self._size < HEAD
         self.head += text[: HEAD - len(self.head)]

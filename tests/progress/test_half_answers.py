@@ -222,3 +222,13 @@ def test_a_missing_finish_raises_once_the_model_has_sent_three(serve, make_clien
     with pytest.raises(StreamTruncated):
         client.fetch(url)
     assert client.fetch(url, json={"model": "another", "stream": True}).body == token() + DONE
+
+
+def test_an_empty_document_is_no_good_output():
+    assert not any(each.has_good_output or each.truncated for each in readings({}, CHAT))
+
+
+def test_ending_a_body_runs_none_of_the_users_code():
+    seen = []
+    watched = watch(token(), choice("stop").rstrip(), path=CHAT, hook=seen.append, end=True)
+    assert watched.finished and len(seen) == 1
