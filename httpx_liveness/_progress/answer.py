@@ -37,7 +37,7 @@ class Dialect(NamedTuple):
     """Tells the answer what a frame says, given the frame's name, which may be empty, and its data.
     A keep-alive says nothing. Returns False if the frame is not of this dialect."""
     read_document: Callable[[Json, Answer], object]
-    """Tells the answer how an unstreamed answer ended, if the document is of this dialect."""
+    """Tells the answer how it ended, given the whole of it as one document."""
     path: str
     """A pattern for the end of a POST's path. Its group `model` is the model, and its group
     `stream` matches if the path asks for a stream."""

@@ -198,11 +198,10 @@ class BodyProgress(Answer):
         self.error = error if self._has_ended or not (error and error.is_finish) else None
         self.is_misleading = self.status == 200 and bool(self.error and self.error.is_finish)
         self.stopped_at_length = document.stopped_at_length
-        self.has_good_output |= document.is_good and not self._is_no_answer(document)
-
-    def _is_no_answer(self, document: Document) -> bool:
-        """An empty object must not win a race, but mocks send one, so it is not truncated."""
-        return self._expects_answer and (document.is_no_answer or document.is_empty)
+        if document.is_good and not self.has_good_output:
+            # An empty object must not win a race. Mocks send one, so it is not called truncated.
+            is_void = self._expects_answer and (document.is_no_answer or document.is_empty)
+            self.has_good_output = not is_void
 
     def end(self) -> None:
         """The body has ended cleanly, or the caller has stopped reading it."""

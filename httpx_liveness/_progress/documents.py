@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from json import JSONDecodeError
 from typing import Any
 
 from . import bodies, json_values, provider_errors, rules
 from .answer import Answer
-from .dialects import DIALECTS, Dialect
+from .dialects import CHAT, Dialect
 from .json_values import HEAD, Json
 from .provider_errors import ProviderError
 
@@ -112,7 +111,7 @@ class Document:
         # Without `alt=sse`, Gemini streams an array of documents, and an error is the last one.
         document = _first_object(value[-1:] if type(value) is list else value)
         if not self._find_error(document) and self._dialect:
-            self._read_ending(document)
+            self._read_ending(document, self._dialect)
         self.is_whole = True
         return True
 
@@ -121,11 +120,13 @@ class Document:
             self.error = provider_errors.read(document, self._status)
         return self.error is not None
 
-    def _read_ending(self, document: Json) -> None:
-        answer = Answer(self._dialect)
-        with contextlib.suppress(*rules.WRONG_TYPE):
-            for dialect in DIALECTS:
-                dialect.read_document(document, answer)
+    def _read_ending(self, document: Json, proposed: Dialect) -> None:
+        dialect = CHAT if "choices" in document else proposed  # Any path may carry chat.
+        answer = Answer(dialect)
+        try:
+            dialect.read_document(document, answer)
+        except rules.WRONG_TYPE:
+            return
         self.error, self.stopped_at_length = answer.error, answer.stopped_at_length
 
 

@@ -50,8 +50,7 @@ def _read_delta(delta: Json, answer: Answer) -> None:
 
 
 def read_document(document: Json, answer: Answer) -> None:
-    if reason := document.get("stop_reason"):
-        answer.finish(reason)
+    answer.finish(document.get("stop_reason"))
 
 
 ANTHROPIC = Dialect(

@@ -38,8 +38,8 @@ def read_frame(name: str, frame: Json, answer: Answer) -> bool:
 
 
 def read_document(document: Json, answer: Answer) -> None:
-    if reason := document.get("stopReason"):
-        answer.finish(reason)
+    """The second name is that of Anthropic's and Meta's models, through InvokeModel."""
+    answer.finish(document.get("stopReason") or document.get("stop_reason"))
 
 
 BEDROCK = Dialect(

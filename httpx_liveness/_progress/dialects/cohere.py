@@ -34,8 +34,7 @@ def read_frame(name: str, frame: Json, answer: Answer) -> bool:
 
 
 def read_document(document: Json, answer: Answer) -> None:
-    if reason := document.get("finish_reason"):
-        answer.finish(reason)
+    answer.finish(document.get("finish_reason"))
 
 
 COHERE = Dialect("cohere", read_frame, read_document, path="/v[12]/chat")

@@ -26,7 +26,7 @@ def read_frame(name: str, frame: Json, answer: Answer) -> bool:
     elif name == "interaction.status_update" and frame.get("status") != "failed":
         answer.note_status("status", frame.get("status"))
     elif name in ("interaction.completed", "interaction.complete", "interaction.status_update"):
-        _finish(frame.get("interaction") or frame, answer)
+        read_document(frame.get("interaction") or frame, answer)
     else:
         return False
     return True
@@ -39,16 +39,11 @@ def _block_of(piece: Json) -> Block:
     return Block.TEXT if kind in ("text", "model_output") else Block.OTHER
 
 
-def _finish(interaction: Json, answer: Answer) -> None:
+def read_document(interaction: Json, answer: Answer) -> None:
     if interaction.get("status") == "failed":
         errors = interaction.get("errors") or [interaction]
         answer.fail(provider_errors.read(errors[0]))
     answer.finish(interaction.get("status"))
-
-
-def read_document(document: Json, answer: Answer) -> None:
-    if document.get("status") in ("failed", "incomplete") and document.get("object") != "response":
-        _finish(document, answer)
 
 
 INTERACTIONS = Dialect(

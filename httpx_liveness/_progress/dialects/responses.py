@@ -83,8 +83,7 @@ def _finish(status: str, response: Json, answer: Answer) -> None:
 
 
 def read_document(document: Json, answer: Answer) -> None:
-    if document.get("object") == "response":
-        _finish(document.get("status", ""), document, answer)
+    _finish(document.get("status", ""), document, answer)
 
 
 RESPONSES = Dialect(
