@@ -53,7 +53,7 @@ class Failed(NamedTuple):
     attempt: Attempt
     verdict: Verdict
     deadline: float
-    """When the call's ceiling will be reached."""
+    """The time past which the call may not wait."""
     jitter: float
     """A random number from 0 to 1, for the back-off."""
     queue_will_retry: bool | None = None

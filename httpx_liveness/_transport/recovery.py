@@ -224,7 +224,7 @@ class Recovery(Generic[BodyT]):
             queue_will_retry = turn.refused(_name_for_a_wait(verdict), verdict.hint)
         if verdict.cause != "replaced":
             self._last_failure, self._last_error_name = verdict, type(body.error).__name__
-        deadline = clock.awake() + self._monitor.time_left(clock.with_sleep())
+        deadline = clock.awake() + self._monitor.time_left(clock.with_sleep(), to_wait=True)
         call.tell(events.Failed(attempt, verdict, deadline, _jitter(), queue_will_retry))
 
     # The effects, on any thread.

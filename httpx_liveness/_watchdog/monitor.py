@@ -108,10 +108,14 @@ class Monitor:
             call.enforce(verdicts.total_exceeded(call.info.host, total.seconds))
         return self.time_left(now_with_sleep)
 
-    def time_left(self, now_with_sleep: float) -> float:
-        """Until the ceiling, or the end of a scope's budget. For any thread."""
+    def time_left(self, now_with_sleep: float, *, to_wait: bool = False) -> float:
+        """Until the ceiling, or the end of a scope's budget. For any thread.
+
+        `to_wait` is for a queue or a back-off, which the default ceiling does not count.
+        """
         call, total = self.call, self._total
-        end = inf if "max_call_seconds" in call.exceeded else call.deadline
+        is_spared = to_wait and not call.limits.is_explicit("max_call_seconds")
+        end = inf if is_spared or "max_call_seconds" in call.exceeded else call.deadline
         if total and "total_seconds" not in call.exceeded:
             end = min(end, total.ends_at)
         return end - now_with_sleep

@@ -1,7 +1,7 @@
 """The one thread that keeps the deadlines of all calls, sync and async.
 
-It runs no user code and waits for nothing but its inbox. Once a second it scans the calls: it
-gathers those that fall due within that second, notices whether the machine has slept, and ends
+It runs no user code and waits for nothing but its inbox. About once a second it scans the calls:
+it gathers those that fall due before the next scan, notices whether the machine has slept, and ends
 those that have lost their owner. So a call whose first limit is further off costs a dict entry,
 and no wake-up.
 """
@@ -116,8 +116,9 @@ class Supervisor:
         return sum(call.abort(reason) for call in reversed(self.calls(group)))
 
     def ring(self, monitor: Monitor, time: float) -> None:
-        # The monitor has noted the time first, and a scan moves `_next_scan` first. So one of the
-        # two sees the other.
+        # A look that is not due before the next scan needs no message, since that scan finds it.
+        # A scan may be running right now. But it moves `_next_scan` before it reads the monitors,
+        # and the monitor has noted the time before ringing, so one of the two sees the other.
         if time < self._next_scan:
             self._inbox.put(monitor)
 
