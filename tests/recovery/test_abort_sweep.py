@@ -13,14 +13,16 @@ from typing import NamedTuple
 
 import httpx
 import pytest
-from support.bodies import DONE, ROLE, SSE, delta, token
+from support.bodies import ROLE, SSE, data, delta, token
 from support.clients import CHAT, STREAM, eventually
 from support.interleaving import every_point
 
 from httpx_liveness import AsyncLivenessTransport, CallAborted, LivenessTransport
 from httpx_liveness._transport.sync import Body
 
-HEDGES_CHUNKS = [delta(role="assistant"), token("one"), token("two"), DONE]
+FINISH = data({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
+HEDGES_CHUNKS = [delta(role="assistant"), token("one"), token("two"), FINISH]
+"""With no `[DONE]`, a hedge that is held to its end has ended cleanly before it is handed over."""
 HEDGES_BODY = b"".join(HEDGES_CHUNKS)
 RACE, EVERYWHERE = ("_core", "_transport"), ()
 UNUSED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Spares each run loading certificates.

@@ -274,7 +274,6 @@ def brief(record):
     return f"{type(record).__name__}({', '.join(fields)})"
 
 
-@pytest.mark.xfail(reason="the timer leaves an ask for a hedge behind")
 @pytest.mark.parametrize("races", [400, pytest.param(5000, marks=pytest.mark.full)])
 def test_any_order_of_events(races):
     run_state_machine_as_test(Race, settings=settings(max_examples=races, stateful_step_count=50))

@@ -203,6 +203,7 @@ HEDGES = {
     "unless it is all that is left": (RESCUE, [silent, DROP, on(events.SlotWanted)], Runs([1])),
     "a final response does not wait for it": (HEDGE, [silent, status(400)], Gets(0)),
     "a transient one does": (HEDGE, [silent, status(503)], Runs([1])),
+    "even if it asks for a long wait": (HEDGE, [silent, status(429, 30)], Runs([1])),
     "for one more delay": (HEDGE, [silent, status(503), timer], Gets(0)),
     "or on, once it has output": (RESCUE, [silent, status(503), output, timer], Runs([1])),
     "a rescue then sends again": (RESCUE, [silent, status(503), timer], BacksOff(0.5)),
@@ -284,6 +285,11 @@ ALLOWANCE = {
         RESCUE | {"max_attempts": 2},
         [on(events.HasHead, 307), ready, sdk_retries, DROP],
         Asks(),
+    ),
+    "but a 409 that the SDK retries does not": (
+        RESCUE | {"max_attempts": 2},
+        [on(events.HasHead, 409), ready, sdk_retries, DROP],
+        Gets(1, NO_HEAD),
     ),
     "a hedge never takes the last": (RESCUE, [*[DROP] * 3, silent], Runs([3])),
     "but the one before": (RESCUE, [*[DROP] * 2, silent], Hedges()),
@@ -408,8 +414,6 @@ ROWS = {f"{topic}: {name}": row for topic, table in TABLES.items() for name, row
 
 @pytest.mark.parametrize("row", ROWS)
 def test_what_comes_next(row):
-    if "forgets a hedge" in row:
-        pytest.xfail("the timer leaves an ask for a hedge behind")
     settings, steps, expected = ROWS[row]
     situation = Scenario(**settings).play(steps).situation
     assert (type(situation), situation) == (type(expected), expected)

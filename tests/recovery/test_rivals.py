@@ -1,0 +1,108 @@
+"""A hedge never makes its own call worse, nor the calls around it."""
+
+import gc
+import threading
+import tracemalloc
+
+import pytest
+from support.bodies import DONE, ROLE, in_turn, plays, sends, silent, token
+from support.clients import CHAT, eventually
+
+from httpx_liveness import status_of
+from httpx_liveness._core import race
+
+HEDGED = {"rescue_until": "end", "hedge_after": 0.05, "hedge_budget": 1, "max_attempts": 3}
+NO_HEDGE = {"liveness": {"hedge_after": 0}}
+WHOLE = token() + DONE
+HEALTHY = sends(WHOLE)
+
+
+def once_over(client, number, then):
+    """A handler that does `then` once the call's attempt of that number has ended."""
+
+    def has_ended():
+        attempts = client.transport._state.newest.attempts
+        return len(attempts) > number and attempts[number].verdict
+
+    return lambda peer: (eventually(has_ended), then(peer))
+
+
+@pytest.mark.parametrize(
+    "empty",
+    [
+        sends(content_type=None, headers={"Content-Length": "0"}),
+        sends(ROLE, b'data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}\n\n', DONE),
+    ],
+    ids=["no bytes", "no output"],
+)
+def test_an_empty_200_wins_no_race_but_is_an_answer_by_itself(empty, serve, connect):
+    client = connect(**HEDGED)
+    url = serve(in_turn(once_over(client, 1, HEALTHY), empty)).url + CHAT
+    assert client.fetch(url, json={"model": "m"}).body == WHOLE
+    status = status_of(client.fetch(url, json={"model": "m"}, extensions=NO_HEDGE))
+    assert (status.state, status.requests_sent) == ("completed", 1)
+
+
+def test_a_long_hint_on_the_first_attempt_does_not_cut_the_hedge(serve, connect):
+    client = connect(hedge_after=0.5)
+    refuses = sends(b"{}", status=429, headers={"Retry-After": "30"})
+    handle = in_turn(
+        lambda peer: (eventually(lambda: handle.seen[1:]), refuses(peer)),
+        once_over(client, 0, HEALTHY),
+    )
+    assert client.fetch(serve(handle).url + CHAT).body == WHOLE
+
+
+def test_a_slow_hedge_function_delays_only_its_own_hedge(provide, make_client):
+    def hedge(request):
+        is_called.set()
+        return go_on.wait(10) and request
+
+    is_called, go_on = threading.Event(), threading.Event()
+    slow = make_client(**HEDGED | {"max_attempts": 5}, hedge=hedge)
+    waiting = slow.start(provide("silence", "silence", "healthy").url + CHAT)
+    assert is_called.wait(10)
+    other = make_client(**HEDGED).fetch(provide("silence", "healthy").url + CHAT)
+    assert status_of(other).hedge_won and not waiting.done()
+    go_on.set()
+    assert status_of(waiting.result(10)).requests_sent >= 3
+
+
+def test_a_hedge_gives_its_slot_to_a_call_that_has_had_no_attempt(serve, connect):
+    go_on = threading.Event()
+    handle = in_turn(lambda peer: (go_on.wait(10), HEALTHY(peer)), silent, HEALTHY)
+    client = connect(**HEDGED, limits=connect().lib.Limits(max_connections=2))
+    slow = client.start(url := serve(handle).url + CHAT)
+    eventually(lambda: len(handle.seen) == 2)
+    assert client.fetch(url, timeout=client.lib.Timeout(10, pool=3)).body == WHOLE
+    assert handle.seen[1].disconnected.wait(5)
+    go_on.set()
+    assert slow.result(10).body == WHOLE and not status_of(slow.result()).hedge_won
+
+
+def test_a_resend_is_never_put_down_to_an_attempt_that_we_cut(serve, connect):
+    events = []
+    client = connect(**HEDGED | {"hedge_after": 0.3}, on_event=events.append)
+    refuses = sends(b"{}", status=500)
+    handle = in_turn(
+        lambda peer: (eventually(lambda: handle.seen[1:]), refuses(peer)), silent, HEALTHY
+    )
+    assert client.fetch(serve(handle).url + CHAT).body == WHOLE
+    client.close()
+    assert [event.detail for event in events if event.type == "call_reconnected"] == ["status 500"]
+
+
+def test_after_late_drops_one_failures_bytes_are_kept(serve, make_client, monkeypatch):
+    monkeypatch.setattr(race, "_SHORTEST_BACK_OFF", 0.001)
+    frames = [token(f"{number} " * 2000) for number in range(100, 400)]
+    handle = in_turn(*[plays(*frames, then="hang_up")] * 4, plays(*frames, DONE))
+    client, url = make_client(rescue_until="end"), serve(handle).url + CHAT
+    gc.disable()  # Dropped bytes must not have to wait for the collector.
+    tracemalloc.start()
+    try:
+        stream = client.open(url)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert len(handle.seen) == 5 and peak < 2.5 * len(stream.rest())
