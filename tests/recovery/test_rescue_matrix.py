@@ -61,8 +61,6 @@ class Case(NamedTuple):
 
     @property
     def is_rescued(self):
-        if self.is_an_error_behind_a_200 and self.path == "/api/chat":
-            return False  # Ollama's errors are bare text, so none is known to be transient.
         if self.until == "end" or not self.streams:
             return True
         if self.phase == "reasoning" and "reasoning" in speaker(self.path).blocks:
@@ -128,7 +126,10 @@ def test_the_caller_gets_one_attempt(case, client_kind, provide, make_client):
     assert (status.requests_sent, len(provider.requests), status.rescued_from) == (1, 1, None)
     assert body
     if case.is_an_error_behind_a_200:
-        assert (error, status.state) == (None, "provider_error")
+        assert status.state == "provider_error"
+        # Cohere's errors are finish reasons, which its SDK would take for an answer's end.
+        is_a_finish = case.path in ("/v1/chat", "/v2/chat")
+        assert isinstance(error, StreamTruncated) if is_a_finish else error is None
     elif case.manner == "loop":
         assert isinstance(error, StreamStalled)
     else:

@@ -31,16 +31,16 @@ def once_over(client, number, then):
     "empty",
     [
         sends(content_type=None, headers={"Content-Length": "0"}),
-        sends(ROLE, b'data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}\n\n', DONE),
+        sends(ROLE, DONE),
     ],
     ids=["no bytes", "no output"],
 )
 def test_an_empty_200_wins_no_race_but_is_an_answer_by_itself(empty, serve, connect):
-    client = connect(**HEDGED)
+    client = connect(**HEDGED, require_complete=False)
     url = serve(in_turn(once_over(client, 1, HEALTHY), empty)).url + CHAT
     assert client.fetch(url, json={"model": "m"}).body == WHOLE
-    status = status_of(client.fetch(url, json={"model": "m"}, extensions=NO_HEDGE))
-    assert (status.state, status.requests_sent) == ("completed", 1)
+    response = client.fetch(url, json={"model": "m"}, extensions=NO_HEDGE)
+    assert (response.status_code, status_of(response).requests_sent) == (200, 1)
 
 
 def test_a_long_hint_on_the_first_attempt_does_not_cut_the_hedge(serve, connect):
