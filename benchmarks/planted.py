@@ -146,10 +146,12 @@ FAULTS = [
     ),
     Fault(
         "outlived their limit",
-        "an abort does not end a wait for a turn",
+        "an abort ends a wait for a turn 15 s late",
         "_transport/recovery.py",
-        "        if self._owner_waits:\n",
-        "        if self._owner_waits and not (self._call.verdict and self._call.is_waiting):\n",
+        "yield race.timer - clock.awake()\n",
+        "yield race.timer - clock.awake()\n"
+        "                end = clock.awake() + 15 * bool(call.verdict and call.is_waiting)\n"
+        "                while (left := end - clock.awake()) > 0: yield left\n",
     ),
     Fault(
         "turns lost",

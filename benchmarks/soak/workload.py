@@ -108,8 +108,10 @@ class Soak:
                 self.count("holds interrupted")
             elif family == "backoff" and call.waited_seconds:
                 self.count("back-offs interrupted")
-        if family == "limited" and call.waited_seconds:
-            self.count("calls queued" if call.state == "completed" else "waits interrupted")
+            elif family == "limited" and call.waited_seconds:
+                self.count("waits interrupted")
+        if family == "limited" and call.requests_refused and call.status_code == 200:
+            self.count("calls queued")
         if call.hedged:
             if call.state == "completed":
                 self.count("hedges won" if call.hedge_won else "hedges lost")
