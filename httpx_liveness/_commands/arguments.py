@@ -17,11 +17,15 @@ _SETTINGS = {
         "hold each answer this far, to replace a failed attempt unseen; a resend is billed",
         "off",
     ),
-    "max_attempts": ("N", "the most requests for one call, an SDK's retries included", "5"),
+    "max_attempts": (
+        "N",
+        "the most requests for one call, with an SDK's retries but without a queue's refusals",
+        "5",
+    ),
     "outage_seconds": (
         "TIME",
-        "for how long an origin's quick failures do not count as attempts",
-        "2m with --rescue-until end, else 0",
+        "how long refused calls wait together while none is answered; off is no queue",
+        "with --rescue-until end, 2m, and 10m after an answer; else off",
     ),
     "hold_seconds": (
         "TIME",
