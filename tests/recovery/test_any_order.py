@@ -4,6 +4,7 @@ The machine stands for the shells and the queues. It knows the race only by its 
 events that are on time, late, or said twice.
 """
 
+import collections
 from math import inf
 
 import pytest
@@ -70,6 +71,8 @@ class Race(RuleBasedStateMachine):
         self.attempts, self.asked, self.turns_on_their_way = [], set(), []
         self.is_seeking, self.timer, self.handed_over, self.end = False, inf, [], None
         self.is_cleaned_up = False
+        # Long chains of one kind of event need races in which the other kinds are rare.
+        self.tastes = collections.defaultdict(lambda: random.choice([0.1, 1, 3]))
         has_spare = policy.overflows or random.random() < 0.3
         signed_until = random.choice([inf, inf, inf, 30.0])
         self.race = new_race(policy, 0.0, signed_until, may_have_spare=has_spare, earlier=None)
@@ -77,6 +80,8 @@ class Race(RuleBasedStateMachine):
 
     @rule()
     def something_happens(self):
+        if self.is_cleaned_up and self.random.random() < 0.5:
+            self.start(self.random)
         choices = {
             self.a_queue_lets_go_of_a_turn: 8 * bool(self.asked),
             self.a_turn_arrives: 8 * bool(self.turns_on_their_way),
@@ -84,12 +89,13 @@ class Race(RuleBasedStateMachine):
             self.the_timer_fires: 3 * (self.timer < inf),
             self.a_queue_pauses: 1,
             self.time_passes: 1,
-            self.the_call_ends: 0.1 if self.race.is_open else 2,
+            self.the_call_ends: 0.1 if self.race.is_open else 20,
         }
         if self.sent:
             choices |= {self.a_chunk_comes: 2, self.an_attempt_fails: 4, self.one_is_silent: 6}
             choices |= {self.one_is_ready: 0.3, self.a_slot_is_wanted: 0.5}
-        self.random.choices(list(choices), list(choices.values()))[0]()
+        weights = [weight * self.tastes[event] for event, weight in choices.items()]
+        self.random.choices(list(choices), weights)[0]()
 
     # Events.
 
@@ -274,6 +280,6 @@ def brief(record):
     return f"{type(record).__name__}({', '.join(fields)})"
 
 
-@pytest.mark.parametrize("races", [400, pytest.param(5000, marks=pytest.mark.full)])
-def test_any_order_of_events(races):
-    run_state_machine_as_test(Race, settings=settings(max_examples=races, stateful_step_count=50))
+@pytest.mark.parametrize("runs", [200, pytest.param(3000, marks=pytest.mark.full)])
+def test_any_order_of_events(runs):
+    run_state_machine_as_test(Race, settings=settings(max_examples=runs, stateful_step_count=100))

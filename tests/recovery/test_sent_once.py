@@ -37,9 +37,11 @@ def test_the_log_gives_each_reason_once_and_no_value(provide, make_client, caplo
     assert "`mcp`" in first and "`conversation`" in second and "PRIVATE" not in caplog.text
 
 
-def test_a_hedge_that_was_allowed_elsewhere_never_goes_to_the_first_origin(serve, make_client):
+def test_a_hedge_that_was_allowed_elsewhere_never_goes_to_the_first_origin(
+    serve, make_client, caplog
+):
     def to_the_spare(request):
-        request.url = spare.url + CHAT
+        request.url = type(request.url)(spare.url + CHAT)
         request.headers["Authorization"] = "AWS4-HMAC-SHA256 Credential=x"
         request.headers["X-Amz-Date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(0))
         return request
@@ -47,7 +49,7 @@ def test_a_hedge_that_was_allowed_elsewhere_never_goes_to_the_first_origin(serve
     first, spare = in_turn(SLOW), serve(too_late := in_turn(SLOW))
     client = make_client(hedge=to_the_spare, hedge_after=0.02)
     assert client.fetch(serve(first).url + CHAT, json=STREAM | MCP).body == token() + DONE
-    assert (len(first.seen), len(too_late.seen)) == (1, 0)
+    assert (len(first.seen), len(too_late.seen), caplog.messages) == (1, 0, [])
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -46,7 +46,6 @@ def test_the_default_ceiling_leaves_out_a_wait(
     assert status.state == "completed" and status.waited_seconds > CEILING
 
 
-@pytest.mark.xfail(reason="the default ceiling turns a long hint away")
 def test_also_one_for_the_calls_own_hint(short_default_ceiling, serve, connect):
     url = short_default_ceiling(serve(in_turn(refuses(HINT), HEALTHY)))
     assert connect(rescue_until="end").fetch(url).status_code == 200
