@@ -163,7 +163,7 @@ class Twin:
         return client
 
     def _mount(self, client: httpx.AsyncClient, proxy: str | None) -> None:
-        rule, mounts = _ProxyRule(proxy, self._proxy_of), vars(client)["_mounts"]
+        rule, mounts = _ProxyRule(proxy, self._proxy_of), stock.mounts_of(client)
         if rule not in mounts:
             mounts[rule] = self._library.module.AsyncHTTPTransport(
                 verify=self._tls,

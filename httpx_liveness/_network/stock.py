@@ -158,6 +158,12 @@ def transport_for(client: object, url: httpx.URL) -> object:
     return _require(client, "_transport_for_url")(url)
 
 
+def mounts_of(client: object) -> dict[object, object]:
+    """The client's own dict of transports by pattern, and no copy."""
+    mounts: dict[object, object] = _require(client, "_mounts")
+    return mounts
+
+
 def pool_of(transport: object) -> object:
     """None for a subclass that never made one."""
     return getattr(transport, "_pool", None)

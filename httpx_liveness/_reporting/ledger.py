@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterable
 
 from .._settings import parse_ledger
@@ -21,7 +22,7 @@ VERSION = 1
 WAITING_INTERVAL = 5.0
 """Seconds between two lines that speak for the calls in a queue."""
 # O_NONBLOCK is for a path that turns out to be a FIFO.
-_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
 _FLAGS |= getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 logger = logging.getLogger("httpx_liveness")
@@ -48,6 +49,20 @@ def line(event: Event, heartbeat_interval: float | None) -> str:
     return json.dumps(record, separators=(",", ":")) + "\n"
 
 
+def _is_torn(descriptor: int) -> bool:
+    """Whether the last line was left unfinished, and is not just being written."""
+    size = os.fstat(descriptor).st_size
+    while size:
+        os.lseek(descriptor, size - 1, os.SEEK_SET)
+        if os.read(descriptor, 1) == b"\n":
+            break
+        time.sleep(0.05)
+        before, size = size, os.fstat(descriptor).st_size
+        if size == before:
+            return True
+    return False
+
+
 class Ledger:
     """One transport's way to a ledger. Only the logging dispatcher appends."""
 
@@ -64,6 +79,7 @@ class Ledger:
         try:
             descriptor = os.open(self.path, _FLAGS, 0o600)
             try:
+                data = b"\n" + data if _is_torn(descriptor) else data
                 if os.write(descriptor, data) < len(data):
                     raise OSError("only a part was written")
             finally:
