@@ -375,7 +375,7 @@ def test_a_large_frame_is_good_output_only_once_it_cannot_be_an_error():
 )
 def test_a_document_that_is_only_an_error_is_never_good_output(document, expected):
     for body, encoding in ((document, ""), (gzip.compress(document), "gzip")):
-        watched = make_progress(JSON, encoding, CHAT)
+        watched = make_progress(JSON, encoding, INTERACTIONS)
         for byte in body[:200]:
             watched.add((1, 1), bytes([byte]))
             assert facts(watched) in (None, expected) and not (expected and watched.has_good_output)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.progress import CHAT, watch
+from support.progress import CHAT, GEMINI, watch
 
 KINDS = ("is_transient", "is_throttle", "is_unknown", "is_out_of_credit")
 FINAL, UNKNOWN, SPENT = set(), {"is_unknown"}, {"is_out_of_credit"}
@@ -12,9 +12,9 @@ DASHSCOPE = "See https://help.aliyun.com/zh/model-studio/error-code#token-limit"
 OUTSIDE_QUOTA = "You exceeded your current quota. Quota exceeded for metric: requests"
 
 
-def error_in(document, status=200):
+def error_in(document, status=200, path=CHAT):
     body = json.dumps(document).encode()
-    return watch(body, path=CHAT, content_type="application/json", status=status, end=True).error
+    return watch(body, path=path, content_type="application/json", status=status, end=True).error
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,8 @@ def test_kinds_of_error(status, error, expected):
     "document", [{"choices": None}, {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}]
 )
 def test_a_bad_sample_is_an_unknown_error(document):
-    assert error_in(document).is_unknown and not error_in(document).is_finish
+    error = error_in(document, path=GEMINI if "candidates" in document else CHAT)
+    assert error.is_unknown and not error.is_finish
 
 
 @pytest.mark.parametrize(("delay", "seconds"), [("6s", 6), ("0.35s", 0.35), ("soon", None)])
