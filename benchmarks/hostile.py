@@ -39,7 +39,7 @@ def loop(dialect):
 
 
 def lying_length(size):
-    lengths = struct.pack(">II", 2**32 - 1, 0)
+    lengths = struct.pack(">II", 2**25 - 1, 0)
     return lengths + struct.pack(">I", zlib.crc32(lengths)) + bytes(size)
 
 
@@ -57,7 +57,7 @@ BODIES = {
     "a loop of one delta": (SSE, "", loop(_dialects.Chat("m"))),
     "a loop of numbered deltas": (SSE, "", loop(_dialects.Responses("m"))),
     "a loop of binary deltas": (BINARY, "", loop(_dialects.Converse("m"))),
-    "a binary frame that claims 4 GB": (BINARY, "", lying_length),
+    "a binary frame that claims 32 MiB": (BINARY, "", lying_length),
     "a document without end": (JSON, "", lambda size: b'{"output": "' + b"x" * size),
     "gzip bomb of pings": (SSE, "gzip", lambda size: gzip(b"data: {}\n\n" * (size // 10))),
     "gzip bomb of `data` lines": (SSE, "gzip", lambda size: gzip(b"data\n" * (size // 5))),

@@ -17,7 +17,7 @@ from .readings import IsProgress
 
 # One compressed chunk may inflate to this much. Past either limit, every byte is progress.
 INFLATED_LIMIT = 16 * 1024 * 1024
-LINES_LIMIT = 100_000
+LINES_LIMIT = 50_000
 
 
 class BodyProgress(Answer):
@@ -77,9 +77,8 @@ class BodyProgress(Answer):
             for piece in filter(None, inflate(chunk)):
                 self._add_plain(piece)
                 size += len(piece)
-                is_bomb = size > INFLATED_LIMIT or (
-                    self._framer and self._framer.lines > most_lines
-                )
+                lines = self._framer.lines if self._framer else 0
+                is_bomb = size > INFLATED_LIMIT or lines > most_lines
                 if is_bomb or (self._document and self._document.is_past_limit):
                     self._stop_reading()
                 if not self._is_read:

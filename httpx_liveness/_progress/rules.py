@@ -38,6 +38,8 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
         frame = json_values.parse(text) if is_whole else json_values.parse_head(text)
     # In a named event, white space can be a token of plain text.
     has_data = bool(frame) if frame is not None and is_whole else bool(text or (event and data))
+    if not (has_data or event):
+        return
     name, frame = event, frame or {}
     for field in _NAME_FIELDS:
         if field in frame and type(own_name := frame[field]) is str:

@@ -240,7 +240,7 @@ def zstd_package(request, monkeypatch):
 @pytest.mark.parametrize("name", ENCODERS)
 def test_a_compressed_body_is_judged_by_what_it_holds(name, zstd_package):
     encoding, make = ENCODERS[name]
-    parts = list(map(make(), [PING, PING * 40_000 + token(), delta(), PING]))
+    parts = list(map(make(), [PING, PING * 20_000 + token(), delta(), PING]))
     assert last(*parts, encoding=encoding) == 2
     single_bytes = [bytes([byte]) for byte in b"".join(parts)]
     assert len(parts[0]) < last(*single_bytes, encoding=encoding) <= len(parts[0] + parts[1])
@@ -259,9 +259,8 @@ def test_what_cannot_be_inflated_counts_byte_by_byte(encoding):
     assert last(b"\xff" * 64, PING, encoding=encoding) == 2
 
 
-def test_a_bomb_of_keep_alives_is_given_up_sooner_than_one_of_progress():
-    for frame, stamp in ((PING, 2), (token(), 1)):
-        encode = gzipper()
-        assert (
-            last(encode(frame * (4_000_000 // len(frame))), encode(PING), encoding="gzip") == stamp
-        )
+@pytest.mark.parametrize(("extra", "stamp"), [(0, None), (1, 2)])
+def test_a_compressed_chunk_may_hold_only_so_many_lines(extra, stamp):
+    encode = gzipper()
+    flood = encode(PING * (body_progress.LINES_LIMIT // 2 + extra))
+    assert last(flood, encode(PING), encoding="gzip") == stamp
