@@ -5,10 +5,10 @@ import os
 import platform
 from importlib.metadata import version
 
-from . import cpu, hedging_cost, hostile, rescue_cost, sdk, server, startup, waiting
+from . import cpu, hostile, rescue_cost, sdk, server, startup, waiting
 from .common import allow_many_files
 
-PARTS = ("sdk", "cpu", "hedging", "held", "waiting", "scale", "hostile", "import")
+PARTS = ("sdk", "cpu", "held", "waiting", "scale", "hostile", "import")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
@@ -26,7 +26,6 @@ with server.running() as (urls, ca):
     reports = {
         "sdk": lambda: sdk.report(urls, ca, options.work),
         "cpu": lambda: cpu.report(urls, ca, options.work),
-        "hedging": hedging_cost.report,
         "held": rescue_cost.report,
         "waiting": lambda: waiting.report(urls, ca),
         "scale": lambda: waiting.report_scale(urls, ca),

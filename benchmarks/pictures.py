@@ -17,22 +17,6 @@ STYLES = (
     ("#a371f7", "9 5"),
     ("#1f9d74", "none"),
 )
-SHARES = (0.5, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
-SECONDS = (1, 3, 10, 30, 100, 300, 1000)
-FAILED = TOP - 4
-_SLOWEST = TOP + 26
-
-
-def _x(share):
-    """Each further nine takes as much room as the last."""
-    first, last = 1 - SHARES[0], 1 - SHARES[-1]
-    return LEFT + (RIGHT - LEFT) * math.log(first / (1 - share)) / math.log(first / last)
-
-
-def _y(seconds):
-    if seconds == math.inf:
-        return FAILED
-    return BOTTOM - (BOTTOM - _SLOWEST) * math.log(max(seconds, SECONDS[0]), SECONDS[-1])
 
 
 def _text(x, y, words, anchor="middle", more=""):
@@ -42,29 +26,6 @@ def _text(x, y, words, anchor="middle", more=""):
 def _line(points, colour, width, more):
     path = " ".join(dict.fromkeys(f"{x:.0f},{y:.0f}" for x, y in points))
     return f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="{width}"{more}/>'
-
-
-def _grid():
-    for seconds in (*SECONDS, math.inf):
-        y = _y(seconds)
-        yield _line([(LEFT, y), (RIGHT, y)], INK, 1, FAINT)
-        yield _text(LEFT - 8, y + 5, "an error" if y == FAILED else f"{seconds:,} s", "end")
-    for share in SHARES:
-        yield _line([(_x(share), FAILED), (_x(share), BOTTOM)], INK, 1, FAINT)
-        yield _text(_x(share), BOTTOM + 20, f"p{100 * share:g}")
-    yield _text((LEFT + RIGHT) / 2, BOTTOM + 44, "percentile of calls")
-
-
-def _tail(latencies):
-    for rank, seconds in enumerate(latencies, 1):
-        if SHARES[0] <= (share := rank / len(latencies)) <= SHARES[-1]:
-            yield _x(share), _y(seconds)
-
-
-def tails(title, curves):
-    """`curves` maps a label to its sorted latencies, in which `math.inf` is an error."""
-    lines = {label: _tail(latencies) for label, latencies in curves.items()}
-    return _picture(f"Time to a whole answer: {title} (simulated)", _grid(), lines)
 
 
 def runs_finished(title, curves):

@@ -60,6 +60,8 @@ class Place:
         self._ticket: Ticket = Ticket(earlier._ticket if earlier else None)
         self._callbacks: _Callbacks | None = _Callbacks(on_turn, on_pause, on_interrupt)
         self._is_asking = False
+        """Changed under the queue's lock. It is cleared only with the last step of removing a
+        wait, so while it is set a turn is sure to come. A turn that finds it clear is ended."""
         self._gate: ResendGate | None = None
         self._cause: str | None = None
         now = clock.awake()
@@ -82,9 +84,10 @@ class Place:
 
         `after_timeout` is the client's timeout, if the last attempt met it before its headers.
         """
-        if self._is_asking or not self._callbacks:
-            return
-        self._is_asking = True
+        with self._queue.lock:
+            if self._is_asking or not self._callbacks:
+                return
+            self._is_asking = True
         if after_timeout is None:
             self._join_queue(None)
             return
@@ -98,14 +101,13 @@ class Place:
 
     def withdraw(self) -> None:
         """Take back an `ask`. A turn that is already on its way may still come: `end` that one."""
-        was_asking, self._is_asking = self._is_asking, False
-        self._stop_waiting()
-        if was_asking:
+        if self._is_asking:
             self._leave_gate()
+        self._stop_waiting()
 
     def leave(self) -> None:
         """The call is over. This ends its wait and all its turns, and drops its callbacks."""
-        self._callbacks, self._is_asking = None, False
+        self._callbacks = None
         self._leave_gate()
         self._stop_waiting(for_good=True)
 
@@ -132,7 +134,8 @@ class Place:
 
     def _take_turn(self, gate: ResendGate | None, pass_: Pass) -> None:
         turn, callbacks = Turn(self, pass_, gate), self._callbacks
-        is_wanted, self._is_asking = self._is_asking, False
+        with self._queue.lock:
+            is_wanted, self._is_asking = self._is_asking, False
         if callbacks and is_wanted:
             callbacks.on_turn(turn)
         else:
@@ -152,6 +155,7 @@ class Place:
                 queue.line.withdraw(ticket)
             queue.waiters.pop(ticket, None)
             queue.pause_callbacks.pop(ticket, None)
+            self._is_asking = False
         queue.settle(now)
 
     def _leave_gate(self) -> None:
@@ -178,10 +182,7 @@ class Turn:
         queue.settle(now)
 
     def has_head(self) -> None:
-        if gate := self._gate:
-            with gate.lock:
-                gate.resends.note_head(self._pass.ticket)
-            self._leave_gate()
+        self._stop_running(has_head=True)
 
     def answered(self) -> None:
         """The attempt has had good output."""
@@ -209,13 +210,15 @@ class Turn:
 
     def end(self) -> None:
         """The attempt is over for any other reason, or was never sent."""
-        self._leave_gate()
+        self._stop_running(has_head=False)
         queue, now = self._queue, clock.awake()
         with queue.lock:
             queue.line.end(self._pass, now)
         queue.settle(now)
 
-    def _leave_gate(self) -> None:
-        if self._gate:
-            self._place._leave_gate()
+    def _stop_running(self, *, has_head: bool) -> None:
+        if gate := self._gate:
+            with gate.lock:
+                gate.resends.stop_running(self._pass.ticket, has_head=has_head)
+            gate.settle(clock.awake())
             self._gate = None

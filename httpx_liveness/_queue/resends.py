@@ -48,10 +48,10 @@ class Resends:
             return -inf
         return self._by_deadline[0][0] if self._by_deadline else inf
 
-    def note_head(self, ticket: Ticket) -> None:
-        if ticket in self._running:
-            self._running.discard(ticket)
+    def stop_running(self, ticket: Ticket, *, has_head: bool) -> None:
+        if has_head and ticket in self._running:
             self._allowed += 1
+        self._running.discard(ticket)
 
     def leave(self, ticket: Ticket) -> None:
         self._running.discard(ticket)

@@ -396,7 +396,7 @@ def test_resends_begin_one_at_a_time_and_each_head_lets_one_more_run():
     assert resends.admit(0) == tickets[:1]
     resends.leave(tickets[0])
     assert resends.admit(1) == tickets[1:2]
-    resends.note_head(tickets[1])
+    resends.stop_running(tickets[1], has_head=True)
     assert resends.admit(2) == tickets[2:4]
     assert resends.next_admission(2) == 30
     assert set(resends.admit(30)) == set(tickets[4:])
@@ -407,7 +407,7 @@ def test_a_new_timeout_goes_back_to_one_resend_at_a_time():
     resends = Resends()
     resends.ask(first := Ticket(), 10, 0)
     resends.admit(0)
-    resends.note_head(first)
+    resends.stop_running(first, has_head=True)
     for _ in range(3):
         resends.ask(Ticket(), 10, 100)
     assert len(resends.admit(100)) == 1

@@ -261,6 +261,40 @@ def test_no_turn_is_lost_wherever_a_signal_handler_strikes(time, how, after_time
         assert not (place._queue.line.calls or place._queue.waiters), point
 
 
+@pytest.mark.parametrize("after_timeout", [None, 100])
+@pytest.mark.parametrize("step", ["withdraws", "ends a turn", "brings an unwanted turn"])
+def test_no_ask_is_lost_wherever_another_thread_makes_it(time, step, after_timeout):
+    for point in every_point():
+        forget_all()
+        pause(1)
+        caller = Caller(after_timeout=100)
+        place, ask = caller.place, partial(caller.place.ask, after_timeout=after_timeout)
+
+        asked = []
+
+        def other_thread(place=place, ask=ask, asked=asked):
+            if not (place._queue.lock._is_owned() or place._gate.lock._is_owned()):
+                if step != "ends a turn":
+                    place.withdraw()
+                ask()
+                asked.append(True)
+
+        time.advance(0 if step == "withdraws" else 2)
+        if step == "brings an unwanted turn":
+            (turn,) = caller.turns
+            work = partial(place._take_turn, turn._gate, turn._pass)
+        else:
+            work = place.withdraw if step == "withdraws" else caller.turns[0].end
+        before = len(caller.turns)
+        with point.runs(other_thread):
+            work()
+        if step == "withdraws":
+            ask()  # Whoever withdraws asks again, if a turn is still wanted.
+        time.advance(3)
+        assert len(caller.turns) == before + (bool(asked) or step == "withdraws"), point
+        place.leave()
+
+
 # Ctrl-C.
 
 
