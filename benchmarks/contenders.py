@@ -1,4 +1,4 @@
-"""The clients of `hedging.py` and `rescue.py`. Each is a function from base URLs to its `create`.
+"""The clients of `rescue.py`. Each is a function from base URLs to its `create`.
 
 Their settings are in the seconds of real calls. Time passes `speed` times as fast, so those are
 scaled here, and so are the delays that are built into each library.
@@ -11,21 +11,22 @@ import random
 
 import openai
 
-from httpx_liveness._core import recovery
+from httpx_liveness._core import causes, race
 from httpx_liveness._policy import pace
-from httpx_liveness._transport import hedge_timer
+from httpx_liveness._queue import line, window
+from httpx_liveness._transport import hedging
 from httpx_liveness.httpx2 import AsyncLivenessTransport
 
-from .hedging_provider import SPEED
+from .rescue_provider import SPEED
 
 _REMOTE_DEFAULTS = {"stall_timeout": 600, "max_call_seconds": 1800}
 _OUR_DELAYS = {
     pace: ("SHORTEST_DELAY", "_UNKNOWN_STREAM_DELAY"),
-    hedge_timer: ("SHORTEST_DELAY", "_LOOK_AGAIN"),
-    recovery: (
-        *("_SHORTEST_BACK_OFF", "_LONGEST_BACK_OFF"),
-        *("_QUICK_FAILURE", "_SHORTEST_FIXED_LIMIT", "_SAME_TIME"),
-    ),
+    hedging: ("_LOOK_AGAIN",),
+    causes: ("_QUICK_REFUSAL",),
+    race: ("_SHORTEST_BACK_OFF", "_LONGEST_BACK_OFF", "_SHORTEST_FIXED_LIMIT", "_SAME_TIME"),
+    line: ("_FIRST_PATIENCE", "_PATIENCE_ONCE_ANSWERED", "LATEST_ACCEPTANCE", "LONGEST_BACK_OFF"),
+    window: ("_SOONEST_ACCEPTANCE", "LATEST_ACCEPTANCE"),
 }
 _LITELLM_DELAYS = {"INITIAL_RETRY_DELAY": 0.5, "MAX_RETRY_DELAY": 8.0, "JITTER": 0.75}
 
@@ -69,43 +70,27 @@ def retry_loop(urls, timeout, speed=SPEED, attempts=5):
     return create_whole
 
 
-def ours(
-    urls,
-    *,
-    speed=SPEED,
-    max_retries=2,
-    elsewhere=False,
-    reconnects=0,
-    hedge_budget=None,
-    rescue_until=None,
-    **times,
-):
-    def to_the_other_origin(request):
-        request.url = request.url.copy_with(port=type(request.url)(urls[1]).port)
-        return request
-
+def ours(urls, *, speed=SPEED, rescue_until, **times):
     for module, names in _OUR_DELAYS.items():
         for name in names:
             setattr(module, name, getattr(module, name) / speed)
+    back_off = window._back_off
+    window._back_off = lambda *arguments: back_off(*arguments) / speed
     times = _REMOTE_DEFAULTS | times
     transport = AsyncLivenessTransport(
         trust_env=False,
         limits=openai.DEFAULT_CONNECTION_LIMITS,
-        hedge=to_the_other_origin if elsewhere else None,
-        hedge_budget=hedge_budget,
-        reconnects=reconnects,
         rescue_until=rescue_until,
         **{name: time if time == "auto" else time / speed for name, time in times.items()},
     )
     http_client = openai.DefaultAsyncHttpxClient(transport=transport)
-    return _through_openai(urls[0], http_client, speed, max_retries=max_retries)
+    return _through_openai(urls[0], http_client, speed)
 
 
-def litellm_router(urls, timeout, speed=SPEED, every_remedy=False):
-    """Two fallbacks, which follow each other without a back-off.
+def litellm_router(urls, timeout, speed=SPEED):
+    """Every remedy that it has: two fallbacks, each with two retries and a limit on silence.
 
-    With `every_remedy` each also has two retries and a limit on silence in mid-answer, and a
-    fallback continues a broken answer from where it stopped.
+    A fallback continues a broken answer from where it stopped.
     """
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     os.environ.update({name: str(seconds / speed) for name, seconds in _LITELLM_DELAYS.items()})
@@ -114,9 +99,7 @@ def litellm_router(urls, timeout, speed=SPEED, every_remedy=False):
     litellm.suppress_debug_info, litellm.telemetry = True, False
     logging.disable()
     deployment = {"model": "openai/gpt-4o", "api_base": urls[0], "api_key": "none"}
-    deployment["stream_ttft_timeout"] = timeout / speed
-    if every_remedy:
-        deployment["stream_timeout"] = timeout / speed
+    deployment["stream_ttft_timeout"] = deployment["stream_timeout"] = timeout / speed
     info = {"supports_assistant_prefill": True}
     names = ["m", "second", "third"]
     router = litellm.Router(
@@ -125,8 +108,8 @@ def litellm_router(urls, timeout, speed=SPEED, every_remedy=False):
             for name in names
         ],
         fallbacks=[{"m": names[1:]}, {"second": names[2:]}],
-        num_retries=2 if every_remedy else 0,
-        enable_mid_stream_fallback_continuation=every_remedy,
+        num_retries=2,
+        enable_mid_stream_fallback_continuation=True,
         disable_cooldowns=True,  # Faults fall at random, so there is no bad deployment to avoid.
     )
     return router.acompletion

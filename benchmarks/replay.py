@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from httpx_liveness._policy.budget import Budget
-from httpx_liveness._policy.pace import Pace, PaceKey
+from httpx_liveness._policy.pace import Pace
 
 from .common import heading, row
 
@@ -32,6 +32,14 @@ SHUFFLES = 20
 UNRESCUED_SECONDS = {True: 600.0, False: 1800.0}
 KINDS = {True: "streamed", False: "not streamed"}
 TARGETS = {True: ("1%", "15 s", "90 s", ""), False: ("2%", "60 s", "", "")}
+
+
+class Key(NamedTuple):
+    """The calls that share a pace."""
+
+    origin: str
+    model: str
+    streamed: bool
 
 
 class Result(NamedTuple):
@@ -57,25 +65,27 @@ def load(path):
     sources = defaultdict(list)
     with gzip.open(path, "rt") as file:
         for call in map(json.loads, file):
-            key = PaceKey(call["provider"], call["model"], call["streamed"])
+            key = Key(call["provider"], call["model"], call["streamed"])
             sources[call["source"]].append((key, call["first_output" if key.streamed else "total"]))
     return sources
 
 
 def replay(source, calls, chance):
-    pace, budget, waits = Pace(), Budget(), defaultdict(list)
+    paces = {key: Pace(key.streamed) for key, _ in calls}
+    budgets, waits = defaultdict(Budget), defaultdict(list)
     for key, wait in calls:
         waits[key].append(wait)
     for key, wait in calls:
-        budget.earn(key.origin, SHARE, "the one call in flight")
-        delay = pace.delay(key)
-        could_hedge = delay < math.inf and budget.spend(key.origin, SHARE)
+        pace, budget = paces[key], budgets[key.origin]
+        budget.earn(SHARE, "the one call in flight")
+        delay = pace.delay()
+        could_hedge = delay < math.inf and budget.spend(SHARE)
         hedged = could_hedge and wait > delay
         if could_hedge and not hedged:
-            budget.refund(key.origin, SHARE)
+            budget.refund(SHARE)
         # A hedge takes as long as some other call did. If it wins, its time is the one recorded.
         second = chance.choice(waits[key]) if hedged else math.inf
-        pace.record(key, second if delay + second < wait else wait)
+        pace.to_first_output.record(second if delay + second < wait else wait)
         cost = delay + wait if could_hedge else UNRESCUED_SECONDS[key.streamed]
         yield Result(source, key.streamed, hedged, could_hedge, cost)
 

@@ -18,12 +18,10 @@ from typing import NamedTuple
 
 import openai
 
-from . import faults, hedging_provider, pictures, rescue_provider
+from . import faults, pictures, rescue_provider
 from .common import allow_many_files, heading, row, side_by_side
 from .contenders import litellm_router, ours, retry_loop, stock
-from .hedging import ask
-from .hedging_provider import SPEED, WARM_UP
-from .rescue_provider import TOKENS, WORDS
+from .rescue_provider import SPEED, TOKENS, WARM_UP, WORDS
 
 PARTS = ("rates", "bursts", "outage")
 PICTURE = Path(__file__).parents[1] / "docs" / "rescue.svg"
@@ -36,10 +34,10 @@ OUTAGE_SPEED = SPEED / 8  # Or the clients could not send as fast as their back-
 # A limit of 60 s spares all but 1 in 3,000 healthy attempts.
 CONTENDERS = {
     "SDK's retries": partial(stock, timeout=60),
-    "litellm's router": partial(litellm_router, timeout=60, every_remedy=True),
+    "litellm's router": partial(litellm_router, timeout=60),
     "retry loop": partial(retry_loop, timeout=60),
-    # The last two are its defaults for a remote host.
-    'rescue_until="end"': partial(ours, rescue_until="end", hedge_after="auto", outage_seconds=120),
+    # The second is its default for a remote host.
+    'rescue_until="end"': partial(ours, rescue_until="end", hedge_after="auto"),
 }
 
 
@@ -70,6 +68,12 @@ class Result(NamedTuple):
         return f"{statistics.median(times):.0f} s" if times else ""
 
 
+async def ask(create, number):
+    messages = [{"role": "user", "content": str(number)}]
+    stream = await create(model="m", messages=messages, stream=True)
+    return "".join([part.choices[0].delta.content or "" async for part in stream]).strip()
+
+
 async def run_agent(create, numbers, delay, speed):
     await asyncio.sleep(delay / speed)
     began, ending, calls = time.monotonic(), "finished", 0
@@ -97,7 +101,7 @@ async def drive(create, runs, calls, speed, everybody):
 
 def contend(contender, weather, runs, calls, speed, everybody):
     logging.disable()
-    with hedging_provider.running((weather, speed), rescue_provider.__name__) as (urls, counts):
+    with rescue_provider.running(weather, speed) as (urls, counts):
         results = asyncio.run(drive(contender(urls, speed=speed), runs, calls, speed, everybody))
     return Result(*results, **counts)
 

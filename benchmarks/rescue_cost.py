@@ -7,13 +7,17 @@ import json
 import logging
 import statistics
 import sys
+import threading
 import time
+import tracemalloc
+
+import httpx
 
 import httpx_liveness
+from httpx_liveness.testing import FaultyProvider, Script
 
 from . import sdk, server
 from .common import allow_many_files, heading, in_new_process, resident_kb, row
-from .hedging_cost import STARTED, WORK, Caller
 
 ROUNDS = 80
 HELD = {"rescue_until": "end", "hedge_after": "auto"}  # As on a remote host.
@@ -21,6 +25,63 @@ SIDES = {"stock": ("stock", {}), "guarded": ("ours", {}), "held": ("ours", HELD)
 FRAME_BYTES = len(server.token(100).split(b"\r\n")[1])
 MANY, EACH_BYTES, LONG_BYTES = 1000, 200_000, 44_000_000
 OPENED_AT_ONCE = 20
+DROPS, DROPPED_FRAMES, DROPPED_FRAME_BYTES = 4, 2000, 10_000
+STARTED = ("threads", "tasks", "connections")
+_TOOL = {"name": "look_up", "description": "Looks it up. " * 20, "parameters": {"type": "object"}}
+_LONG = {
+    "messages": [{"role": "user", "content": "A long conversation. " * 500}] * 40,
+    "tools": [{"type": "function", "function": _TOOL}] * 20,
+}
+# name: (the server's work, more of the request)
+WORK = {
+    "30 tokens, 1 ms apart": ("answer/1", {}),
+    "30 tokens at once": ("burst/30", {}),
+    "the same, for a 400 kB prompt with 20 tools": ("burst/30", _LONG),
+}
+
+
+class Caller:
+    """Makes calls through a sync or an async client, and counts what they start."""
+
+    def __init__(self, is_async, url, ca, more, transport):
+        self._client = sdk.make_sdk(transport, is_async, url, ca)
+        self._request = sdk.ASK | more
+        self._loop = asyncio.new_event_loop() if is_async else None
+        self._started = collections.Counter()
+        sys.addaudithook(self._audit)
+        if self._loop:
+            self._loop.set_task_factory(self._new_task)
+
+    def _audit(self, event, _):
+        if event == "socket.connect":
+            self._started["connections"] += 1
+
+    def _in_new_thread(self, *_):
+        sys.setprofile(None)
+        self._started["threads"] += 1
+
+    def _new_task(self, loop, work, **options):
+        self._started["tasks"] += work.__qualname__ != self._calls_async.__qualname__
+        return asyncio.Task(work, loop=loop, **options)
+
+    async def _calls_async(self, count):
+        for _ in range(count):
+            stream = await self._client.chat.completions.create(**self._request)
+            assert len([part async for part in stream]) == sdk.TOKENS
+
+    def run(self, settings, count):
+        """The seconds of CPU that the calls took, and what they started."""
+        self._started.clear()
+        threading.setprofile(self._in_new_thread)
+        began = time.process_time()
+        with httpx_liveness.scope(**settings):
+            if self._loop:
+                self._loop.run_until_complete(self._calls_async(count))
+            else:
+                for _ in range(count):
+                    stream = self._client.chat.completions.create(**self._request)
+                    assert len(list(stream)) == sdk.TOKENS
+        return time.process_time() - began, self._started.copy()
 
 
 def in_turns(is_async, url, ca, name):
@@ -110,6 +171,35 @@ async def hold_one(url, ca, frames):
     return held, 1024 * (resident_kb("VmHWM") - before), blocks.longest, blocks.longest_collection
 
 
+def after_late_drops(is_async):
+    """The answer's size, and the most that Python had allocated on the way to it."""
+    frames = [
+        {
+            "choices": [
+                {"index": 0, "delta": {"content": f"{number:09} " * (DROPPED_FRAME_BYTES // 10)}}
+            ]
+        }
+        for number in range(DROPPED_FRAMES)
+    ]
+    attempts = [*[Script(*frames, then="disconnect")] * DROPS, Script(*frames, "data: [DONE]\n\n")]
+    prefix = "Async" * is_async
+    transport = getattr(httpx_liveness, f"{prefix}LivenessTransport")(rescue_until="end")
+
+    async def read_async(request):
+        response = await transport.handle_async_request(request)
+        return sum([len(part) async for part in response.aiter_raw()])
+
+    with FaultyProvider(attempts, lifetime=120) as provider:
+        request = httpx.Request("POST", f"{provider.url}/v1/chat/completions", json=sdk.ASK)
+        tracemalloc.start()
+        if is_async:
+            size = asyncio.run(read_async(request))
+        else:
+            size = sum(map(len, transport.handle_request(request).iter_raw()))
+        assert len(provider.requests) == DROPS + 1
+        return size, tracemalloc.get_traced_memory()[1]
+
+
 def _ratio(times, side):
     ratios = [own / stock for own, stock in zip(times[side], times["stock"], strict=True)]
     low, median, high = statistics.quantiles(ratios)
@@ -146,15 +236,25 @@ def report_memory(url, ca):
         row(name, *sizes, ratio, *(f"{1000 * s:.0f} ms" for s in seconds))
 
 
+def report_drops():
+    title = f"An answer that is dropped {DROPS} times just before its end (target: 2.5 times)"
+    heading(title, "client", "answer", "peak memory", "ratio")
+    for client, is_async in (("sync", False), ("asyncio", True)):
+        size, peak = in_new_process("rescue_cost", "after_late_drops", is_async)
+        row(client, f"{size / 1e6:.0f} MB", f"{peak / 1e6:.0f} MB", f"{peak / size:.2f}")
+
+
 def report():
     with server.running() as (urls, ca):
         report_cpu(urls["https"], str(ca))
         report_memory(urls["https"], str(ca))
+    report_drops()
 
 
 if __name__ == "__main__":
     allow_many_files()
     logging.disable()
     name, *arguments = json.loads(sys.argv[1])
-    result = {"in_turns": in_turns, "hold_many": hold_many, "hold_one": hold_one}[name](*arguments)
+    jobs = {job.__name__: job for job in (in_turns, hold_many, hold_one, after_late_drops)}
+    result = jobs[name](*arguments)
     json.dump(asyncio.run(result) if asyncio.iscoroutine(result) else result, sys.stdout)

@@ -1,28 +1,27 @@
-"""A process that makes calls in simulated time, with the shipped policy.
+"""A process that makes calls in simulated time, with the shipped race.
 
-What is sent, and when, is decided by the package's own `next_plan`, `Pace`, `Budget` and `Outages`.
-The rest of a call needs sockets and threads, so this file models it: who cuts whom in a race, what
-is learnt from an attempt, the default limits, and the SDK's two retries.
+What is sent, cut and handed over is decided by the package's own `decide`, and when by its `Line`,
+`Pace` and `Budget`. This file stands for what needs sockets and threads: the readers, the watch for
+silence, the default limits, and the SDK's two retries.
 
-A call is a generator that yields each time until which it waits. `Process.run` plays several.
+A job is a generator. It yields a time until which it sleeps, or a `Call` for whose end it waits.
 """
 
 import heapq
 import itertools
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from httpx_liveness._core.causes import REPLACED, Cause
-from httpx_liveness._core.policy import policy_for
-from httpx_liveness._core.recovery import Facts, Over, Plan, Tried, looks_like_an_outage, next_plan
+from httpx_liveness._core import events, policy, verdicts
+from httpx_liveness._core.race import decide, hedge_target, new_race
 from httpx_liveness._policy.budget import Budget
-from httpx_liveness._policy.memory import Outages
-from httpx_liveness._policy.pace import Pace, PaceKey
+from httpx_liveness._policy.pace import Pace
+from httpx_liveness._queue.line import Line, Ticket
+from httpx_liveness._transport.hedging import _HEDGE_GROWTH, _LOOK_AGAIN
 
-KEY = PaceKey("origin", "model", streamed=True)
 STALL, CEILING = 600.0, 1800.0
 SDK_BACK_OFFS = (0.5, 1.0)
-LOOK_AGAIN = 0.5
 
 
 class Script(NamedTuple):
@@ -31,178 +30,221 @@ class Script(NamedTuple):
     writes: tuple[tuple[float, float], ...]
     """From when until when it gives output."""
     ends: float
-    cause: Cause | None = None
+    failure: verdicts.Verdict | None = None
     """None if it ends with a whole answer."""
     has_head: bool = True
 
 
 class Attempt:
-    def __init__(self, plan, script, now):
-        self.script, self.tried = script, Tried(plan, began=now)
-        self._spans = [(now + start, now + end) for start, end in script.writes]
-        self.ends = now + script.ends
-
-    def next_change(self, now):
-        return next((time for span in self._spans for time in span if time > now), self.ends)
-
-    def starts_writing(self, now):
-        return any(start == now for start, _ in self._spans)
-
-    def silent_since(self, now):
+    def __init__(self, pass_, is_hedge, now):
+        self.pass_, self.is_hedge, self.began = pass_, is_hedge, now
+        self.script, self.is_cut = None, False
+        self.silent_since = now
         """`inf` while it is writing."""
-        begun = [end for start, end in self._spans if start <= now]
-        return self.tried.began if not begun else begun[-1] if begun[-1] <= now else inf
 
     def written(self, now):
-        return sum(max(0.0, min(end, now) - start) for start, end in self._spans)
+        age = now - self.began
+        return sum(max(0.0, min(end, age) - start) for start, end in self.script.writes)
 
 
 class Process:
     def __init__(self, chance, **settings):
-        self.policy = policy_for(settings, is_repeatable=True, may_hedge=False, is_local=False)
-        self.pace, self.budget, self.outages = Pace(), Budget(), Outages()
+        facts = {"is_local": False, "has_spare_setting": False, "has_somewhere_better": False}
+        self.policy = policy.rescue(settings, **facts) if settings else policy.SEND_ONCE
+        self.pace, self.budget = Pace(is_streamed=True), Budget()
+        self.line, self.waiting = Line(self.policy.patience), {}
         self.chance, self.now = chance, 0.0
+        self._timers, self._order, self._admits_at = [], itertools.count(), inf
         self.requests = []
         """When each was sent."""
         self.output = 0.0
         """The seconds for which any attempt was writing, which stand for what is billed."""
         self.won_by_first = 0
 
+    def at(self, time, function):
+        heapq.heappush(self._timers, (max(time, self.now), next(self._order), function))
+
     def run(self, *jobs):
-        """What each of the generators returns."""
-        results, due = {}, [(self.now, number) for number in range(len(jobs))]
-        while due:
-            self.now, number = heapq.heappop(due)
+        """What each of the jobs returns."""
+        results = {}
+
+        def resume(job):
             try:
-                heapq.heappush(due, (next(jobs[number]), number))
+                wait = next(job)
             except StopIteration as end:
-                results[number] = end.value
-        return [results[number] for number in range(len(jobs))]
+                results[job] = end.value
+                return
+            if isinstance(wait, Call):
+                wait.start(partial(resume, job))
+            else:
+                self.at(wait, partial(resume, job))
+
+        for job in jobs:
+            resume(job)
+        while len(results) < len(jobs):
+            if self.waiting and (due := self.line.next_admission(self.now)) < self._admits_at:
+                self._admits_at = due
+                self.at(due, self._admit)
+            self.now, _, function = heapq.heappop(self._timers)
+            function()
+        return [results[job] for job in jobs]
+
+    def _admit(self):
+        self._admits_at = inf
+        for pass_ in self.line.admit(self.now):
+            self.waiting.pop(pass_.ticket).take_turn(pass_)
 
     def ask(self, provider):
         """Whether the program gets an answer. `provider` gives an attempt's script, by the time."""
-        earlier, deadline = [], self.now + CEILING
+        call = None
         for back_off in (*SDK_BACK_OFFS, None):
-            call = Call(self, provider, earlier, deadline)
-            if (failure := (yield from call.play())) is None:
+            yield (call := Call(self, provider, earlier=call))
+            if call.is_answered:
                 return True
-            # No SDK retries once it has seen a 200.
-            if back_off is None or (failure.had_head and not failure.cause.status):
+            has_shown_a_200 = call.race.shows_head and call.race.chosen.status == 200
+            if back_off is None or has_shown_a_200 or self.now + back_off >= call.deadline:
                 return False
-            earlier = earlier + call.history()
             yield self.now + back_off
-            if self.now >= deadline:
-                return False
 
 
 class Call:
-    _ids = itertools.count()
+    """`earlier` is the call that the SDK retries with this one."""
 
-    def __init__(self, process, provider, earlier, deadline):
+    def __init__(self, process, provider, earlier):
         self._process, self._provider = process, provider
-        self._earlier, self._deadline = earlier, deadline
-        self._attempts = []
-        self._share = process.policy.hedge_budget
+        self._share, now = process.policy.hedge_budget, process.now
+        self._ticket = Ticket(earlier and earlier._ticket)
+        self._waiting_since = now
+        self.race = new_race(
+            process.policy, now, inf, may_have_spare=False, earlier=earlier and earlier.race
+        )
+        self.deadline = earlier.deadline if earlier else now + CEILING
+        self.is_answered = False
 
-    def history(self):
-        return [attempt.tried for attempt in self._attempts]
+    def start(self, on_end):
+        self._on_end = on_end
+        self._process.budget.earn(self._share, self._ticket)
+        self._tell(events.Started())
 
-    def play(self):
-        """None if it succeeds, and otherwise the failure that the SDK gets."""
-        process, name = self._process, str(next(self._ids))
-        process.budget.earn(KEY.origin, self._share, name)
-        plan = Plan()
-        try:
-            while not isinstance(plan, Over):
-                yield process.now + plan.delay
-                self._send(plan)
-                if (yield from self._contest()):
-                    return None
-                plan = self._next_plan()
-            return self._attempts[plan.failure].tried
-        finally:
-            process.budget.leave(KEY.origin, name)
+    def _tell(self, event):
+        self.race, effects = decide(self.race, event, self._process.now)
+        for effect in effects:
+            self._carry_out(effect)
 
-    def _contest(self):
-        process = self._process
-        while live := self._live():
-            changes = (attempt.next_change(process.now) for attempt in live)
-            yield min(self._hedge_if_due(live[0]), self._deadline, *changes)
-            for attempt in self._live():
-                if attempt.tried.cause is None and attempt.starts_writing(process.now):
-                    self._on_output(attempt)
-                if attempt.tried.cause is None and process.now >= attempt.ends:
-                    if attempt.script.cause is None:
-                        self._on_success(attempt)
-                        return True
-                    self._end(attempt, attempt.script.cause)
-                elif attempt.tried.cause is None and process.now >= self._deadline:
-                    self._end(attempt, Cause("other", "deadline_exceeded", is_transient=False))
-        return False
-
-    def _hedge_if_due(self, older):
-        """When to look again."""
+    def _carry_out(self, effect):
         process, now = self._process, self._process.now
-        since = max(older.silent_since(now), self._attempts[-1].tried.began)
-        if since == inf or not process.policy.max_hedges:
-            return inf
-        delay = process.pace.delay(KEY, has_output=older.tried.had_output)
-        longest = min(STALL, self._deadline - since) / 2
-        if (soonest := since + min(delay, longest)) > now:
-            return soonest
-        plan = self._next_plan(hedge_delay=delay, longest_hedge_delay=longest)
-        if isinstance(plan, Over):
-            return inf
-        if since + plan.delay > now:
-            return since + plan.delay
-        if not process.budget.spend(KEY.origin, self._share):
-            return now + LOOK_AGAIN
-        self._cut_all_but(older)
-        self._send(plan)
-        return now
+        match effect:
+            case events.AskForTurn():
+                if pass_ := process.line.ask(self._ticket, now):
+                    self.take_turn(pass_)
+                else:
+                    process.waiting[self._ticket] = self
+            case events.Withdraw():
+                process.line.withdraw(self._ticket)
+                process.waiting.pop(self._ticket, None)
+            case events.Send(attempt):
+                self._send(attempt)
+            case events.Cut(attempt) if not attempt.is_cut:
+                attempt.is_cut, self._waiting_since = True, now
+                process.output += attempt.written(now)
+                process.line.end(attempt.pass_, now)
+            case events.SetTimer():
+                process.at(self.race.timer, self._fire_timer)
+            case events.CleanUp():
+                process.line.leave(self._ticket, now)
+                process.budget.leave(self._ticket)
+                process.at(now, self._on_end)
 
-    def _on_output(self, attempt):
-        process, older = self._process, self._live()[0]
-        if not attempt.tried.had_output:
-            attempt.tried = attempt.tried._replace(had_output=True)
-            process.outages.note_success(KEY.origin)
-            process.pace.record(KEY, process.now - attempt.tried.began)
-        if attempt is older or not older.tried.had_output:
-            self._cut_all_but(attempt)
+    def take_turn(self, pass_):
+        process, is_hedge = self._process, bool(self.race.running)
+        if is_hedge and not process.budget.spend(self._share):
+            process.line.end(pass_, process.now)
+            self._tell(events.NoRoomForHedge())
+            self._look()
+            return
+        if not is_hedge:  # The default ceiling leaves out waits.
+            self.deadline += process.now - self._waiting_since
+        self._tell(events.TurnGiven(Attempt(pass_, is_hedge, process.now), "first", is_hedge))
 
-    def _on_success(self, attempt):
-        process, writes = self._process, attempt.script.writes
-        self._cut_all_but(attempt)
-        pauses = (after[0] - before[1] for before, after in itertools.pairwise(writes))
-        process.pace.record(KEY._replace(is_pause=True), max(pauses, default=0.0))
-        process.output += attempt.written(process.now)
-        process.won_by_first += attempt is self._attempts[0]
-        if attempt.tried.plan.is_hedge:
-            process.budget.refund(KEY.origin, self._share)
+    def _fire_timer(self):
+        self._tell(events.TimerDue())
+        self._look()
 
-    def _cut_all_but(self, winner):
-        for attempt in self._live():
-            if attempt is not winner:
-                self._end(attempt, REPLACED)
-
-    def _end(self, attempt, cause):
-        process, now = self._process, self._process.now
-        tried = attempt.tried._replace(cause=cause, had_head=attempt.script.has_head, ended=now)
-        if process.policy.outage_seconds and looks_like_an_outage(tried):
-            tried = tried._replace(outage_began=process.outages.note_failure(KEY.origin, now))
-        attempt.tried = tried
-        process.output += attempt.written(now)
-
-    def _send(self, plan):
+    def _end(self, verdict):
         now = self._process.now
-        self._process.requests.append(now)
-        self._attempts.append(Attempt(plan, self._provider(now), now))
+        self._tell(events.Ended(verdict, ((now, now), now)))
 
-    def _live(self):
-        return [attempt for attempt in self._attempts if attempt.tried.cause is None]
+    # An attempt's reader.
 
-    def _next_plan(self, **delays):
+    def _send(self, attempt):
+        process, now = self._process, self._process.now
+        script = attempt.script = self._provider(now)
+        process.requests.append(now)
+        process.line.note_written(attempt.pass_, now)
+        if script.has_head:
+            self._tell(events.HasHead(attempt, (script.failure and script.failure.status) or 200))
+
+        def after(seconds, step):
+            process.at(now + seconds, lambda: attempt.is_cut or step(attempt))
+
+        for start, end in script.writes:
+            after(start, self._start_writing)
+            after(end, self._stop_writing)
+        after(script.ends, self._fail if script.failure else self._succeed)
+        self._look()
+
+    def _start_writing(self, attempt):
         process = self._process
-        jitter = process.chance.random()
-        facts = Facts(process.now, self._deadline, self._earlier, jitter=jitter, **delays)
-        return next_plan(process.policy, self.history(), facts)
+        if process.line.note_answer(attempt.pass_, process.now):
+            process.pace.to_first_output.record(process.now - attempt.began)
+        attempt.silent_since = inf
+        self._tell(events.HasOutput(attempt))
+        self._look()
+
+    def _stop_writing(self, attempt):
+        attempt.silent_since = self._process.now
+        self._look()
+
+    def _succeed(self, attempt):
+        process, writes = self._process, attempt.script.writes
+        pauses = (after[0] - before[1] for before, after in itertools.pairwise(writes))
+        process.pace.longest_pauses.record(max(pauses, default=0.0))
+        process.won_by_first += attempt is self.race.first
+        if attempt.is_hedge:
+            process.budget.refund(self._share)
+        self.is_answered = True
+        self._tell(events.Ready(attempt, is_good=True))
+        self._end(verdicts.COMPLETED)
+
+    def _fail(self, attempt):
+        process, failure, will_retry = self._process, attempt.script.failure, None
+        if failure.is_refusal and process.policy.patience != 0:
+            jitter = process.chance.random()
+            will_retry = process.line.note_refusal(attempt.pass_, None, process.now, jitter)
+        self._tell(events.Failed(attempt, failure, inf, process.chance.random(), will_retry))
+        if self.race.is_open:
+            self._look()
+        else:
+            self._end(failure)
+
+    # The watch for silence, and the ceiling.
+
+    def _look(self):
+        """Sets itself a timer, which does nothing if the race has moved on by then."""
+        process, race, now = self._process, self.race, self._process.now
+        if not race.running:
+            return
+        if now >= self.deadline:
+            self._end(verdicts.deadline_exceeded("origin", CEILING))
+            return
+        older = race.running[0]
+        since, due = max(older.attempt.silent_since, race.last_sent_at), inf
+        if since < inf and hedge_target(race, now):
+            learnt = process.pace.delay(has_output=older.has_output)
+            longest = min(STALL, self.deadline - since) / 2
+            due = since + min(learnt * _HEDGE_GROWTH**race.hedges, longest)
+            if due <= now and process.budget.allows(self._share):
+                self._tell(events.Silent(older.attempt, min(learnt, longest)))
+                return
+        due = min(due if due > now else now + _LOOK_AGAIN, self.deadline)
+        process.at(due, lambda: self.race is race and self._look())

@@ -1,7 +1,8 @@
 """A provider whose attempts fail at any point of the answer, in a process of its own.
 
 An attempt's fate follows from its call's number and its own, so every contender meets the same
-faults and the same slow answers. Times are on the scale of real calls.
+faults and the same slow answers. Times are on the scale of real calls, and pass `SPEED` times as
+fast.
 """
 
 import asyncio
@@ -9,20 +10,34 @@ import collections
 import contextlib
 import json
 import math
+import os
 import random
+import subprocess
 import sys
 import time
 
 from .faults import Weather
-from .hedging_provider import LUCK_SIGMA, MEDIAN, PROMPT_SIGMA, WARM_UP, frame, leaves_within
 from .server import END, SSE, chunk, token
 
+SPEED = float(os.environ.get("LIVENESS_BENCHMARK_SPEED", "20"))
+MEDIAN = 2.0
+"""A healthy first token's time is log-normal. Part of its spread is the prompt's, which a second
+attempt shares, and part is luck."""
+PROMPT_SIGMA, LUCK_SIGMA = 0.8, 0.6
+WARM_UP = -1
 TOKENS = 5
 WORDS = " ".join(f"word{number}" for number in range(TOKENS))
 WRITING_MEDIAN, WRITING_SIGMA = 8.0, 0.6
 """The time from the first token to the last is log-normal, and belongs to the prompt."""
 LONGEST_SILENCE = 630.0
 """It hangs up on a silent attempt after this long, which is past every contender's limit."""
+
+
+def frame(delta, finish_reason=None):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    return chunk(b"data: %b\n\n" % json.dumps({**head, "choices": [choice]}).encode())
+
 
 _ERROR = b'{"error": {"type": "server_error", "code": 503, "message": "Overloaded"}}'
 _REFUSAL = (
@@ -91,12 +106,35 @@ class Provider:
                 await self._answer(request["messages"], reader, writer)
 
 
+async def leaves_within(seconds, reader):
+    try:
+        with contextlib.suppress(ConnectionError):
+            await asyncio.wait_for(reader.read(1), seconds)
+    except asyncio.TimeoutError:
+        return False
+    return True
+
+
 async def serve(weather, speed):
     provider = Provider(Weather(*weather), speed)
     server = await asyncio.start_server(provider.connection, "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)  # It stops when its parent says so, or dies.
     print(json.dumps(provider.counts), flush=True)
+
+
+@contextlib.contextmanager
+def running(weather, speed):
+    """Yields the base URLs, and a dict that gets the provider's counts at the end."""
+    command = [sys.executable, "-m", __name__, json.dumps((weather, speed))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            ports, counts = process.stdout.readline().decode().split(), {}
+            yield [f"http://127.0.0.1:{port}/v1" for port in ports], counts
+            process.stdin.close()
+            counts.update(json.loads(process.stdout.readline()))
+        finally:
+            process.kill()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
-from httpx_liveness._core.causes import Cause
+from httpx_liveness._core.verdicts import Verdict
 
 from . import faults
 from .common import heading, row
@@ -24,13 +24,15 @@ from .rescue_model import STALL, Process, Script
 
 RESCUE = {"rescue_until": "end"}
 REFUSAL_SECONDS = 0.1
-CAUSES = {
-    "silence": Cause("stall", "stalled"),
-    "drop": Cause("drop", "failed"),
-    "truncation": Cause("truncation", "truncated"),
-    "error": Cause("provider_error", "provider_error"),
-    "status": Cause("status", "http_503", status=503),
+FAILURES = {
+    "silence": Verdict("stalled", cause="stall"),
+    "drop": Verdict("failed", cause="drop"),
+    "truncation": Verdict("truncated", cause="truncation"),
+    "error": Verdict("provider_error", cause="provider_error"),
+    "status": Verdict("completed", cause="status", status=503, is_refusal=True),
 }
+GATEWAY_TIMEOUT = Verdict("completed", cause="status", status=504)
+NO_CONNECTION = Verdict("failed", cause="connect", is_refusal=True)
 # name: (runs, calls in each, the faults, the settings)
 AGENTS = {
     "40 calls, 10% faulty": (2000, 40, Weather(0.1), RESCUE),
@@ -44,11 +46,9 @@ WAITING = 200
 PAUSING = Script(((2, 7), (157, 162)), ends=162)
 # name: what becomes of every attempt
 HOPELESS = {
-    "a gateway cuts each stream at 100 s": Script(((2, 100),), 100, CAUSES["drop"]),
-    "it gives a 504 at 100 s, before any output": Script(
-        (), 100, Cause("status", "http_504", status=504)
-    ),
-    "a port refuses": Script((), 0.001, Cause("connect", "failed"), has_head=False),
+    "a gateway cuts each stream at 100 s": Script(((2, 100),), 100, FAILURES["drop"]),
+    "it gives a 504 at 100 s, before any output": Script((), 100, GATEWAY_TIMEOUT),
+    "a port refuses": Script((), 0.001, NO_CONNECTION, has_head=False),
 }
 
 
@@ -72,12 +72,12 @@ def provider(call, weather, luck, now):
     fault = weather.draw(luck, now)
     if fault is None:
         return Script((call,), call.total)
-    cause, wait = CAUSES[fault.manner], STALL * (fault.manner == "silence")
+    failure, wait = FAILURES[fault.manner], STALL * (fault.manner == "silence")
     if fault.share:
         stops = call.first + fault.share * (call.total - call.first)
-        return Script(((call.first, stops),), stops + wait, cause)
-    ends = wait or (REFUSAL_SECONDS if cause.status else call.first * luck.random())
-    return Script((), ends, cause, has_head=fault.manner in ("status", "error"))
+        return Script(((call.first, stops),), stops + wait, failure)
+    ends = wait or (REFUSAL_SECONDS if failure.status else call.first * luck.random())
+    return Script((), ends, failure, has_head=fault.manner in ("status", "error"))
 
 
 def agent(process, calls, weather):
@@ -113,7 +113,7 @@ def report_agents(starts):
 def after_healthy_calls(starts, count):
     process = Process(random.Random(1), **RESCUE)
     process.run(agent(process, pick(starts, count, process.chance), Weather()))
-    process.now, process.requests, process.won_by_first = 0.0, [], 0
+    process.requests, process.won_by_first = [], 0
     return process
 
 
@@ -142,7 +142,7 @@ def report_cases(starts):
 def report_outage(starts):
     title = f"{WAITING} calls at once, as an outage of {faults.OUTAGE.outage_seconds:g} s begins"
     heading(title, "calls lost", "requests a call", "busiest second after 10 s")
-    process = after_healthy_calls(starts, 0)
+    process = Process(random.Random(1), **RESCUE)
     agents = [
         agent(process, pick(starts, 1, process.chance), faults.OUTAGE) for _ in range(WAITING)
     ]
