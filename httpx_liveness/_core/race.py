@@ -11,9 +11,8 @@ caller has been handed one attempt. After that nothing is sent again.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from copy import copy
-from dataclasses import dataclass, field
 from math import inf
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from . import events, verdicts
@@ -47,14 +46,16 @@ class AttemptState(NamedTuple):
     """Of two failures, the caller would rather get the one with the lower rank."""
 
 
-@dataclass
 class State:
-    """Only `decide` writes to a state, and only to its own copy. So anybody may read one."""
+    """Only `decide` writes to a state, and only to its own copy. So anybody may read one.
 
-    policy: Policy
+    Every value is immutable, so the defaults can be shared, and a shallow copy is a whole one.
+    """
+
+    policy: Policy = SEND_ONCE
     began: float = 0.0
     attempts_left: float = inf
-    valid_until: Mapping[Target, float] = field(default_factory=lambda: {"first": inf})
+    valid_until: Mapping[Target, float] = MappingProxyType({"first": inf})
     """The targets that are known, and when the signature on each one's request is too old."""
     spare: Literal["unsought", "sought", "known"] = "known"
     may_hedge: bool = True
@@ -89,7 +90,7 @@ class State:
     hedge_delay: float = inf
     closed: tuple[Target, ...] = ()
     """The targets to which nothing more may be sent."""
-    not_before: Mapping[Target, float] = field(default_factory=dict)
+    not_before: Mapping[Target, float] = MappingProxyType({})
     """When each target's last `Retry-After` is over, unless a queue waits for that."""
     is_paused: bool = False
     needs_new_signature: bool = False
@@ -112,16 +113,20 @@ class State:
 
 def no_race(attempt: Attempt) -> State:
     """The state of a call that holds nothing back: its one attempt is the caller's at once."""
-    chosen = AttemptState(attempt)
-    return State(SEND_ONCE, attempts=(attempt,), is_open=False, chosen=chosen, shows_head=True)
+    race = State()
+    race.attempts, race.chosen = (attempt,), AttemptState(attempt)
+    race.is_open, race.shows_head = False, True
+    return race
 
 
 def new_race(
     policy: Policy, now: float, valid_until: float, *, may_have_spare: bool, earlier: State | None
 ) -> State:
     """`earlier` is the race of the call that this one continues, as an SDK's retry or redirect."""
-    spare: Literal["unsought", "known"] = "unsought" if may_have_spare else "known"
-    race = State(policy, now, policy.max_attempts, {"first": valid_until}, spare)
+    race = State()
+    race.policy, race.began, race.attempts_left = policy, now, policy.max_attempts
+    race.valid_until = {"first": valid_until}
+    race.spare = "unsought" if may_have_spare else "known"
     if earlier and policy.shares_allowance:
         # A redirect has not failed, and so gives its attempt back. A retry is always sent once.
         is_redirect = earlier.chosen is not None and 300 <= (earlier.chosen.status or 0) < 400
@@ -132,7 +137,8 @@ def new_race(
 
 def decide(state: State, event: Event, now: float) -> tuple[State, list[Effect]]:
     """The next state, and the effects that the caller of this function must carry out, in order."""
-    race = copy(state)
+    race = State()
+    vars(race).update(vars(state))
     return race, list(_step(race, event, now))
 
 

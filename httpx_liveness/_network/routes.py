@@ -57,10 +57,11 @@ class Routes:
         self._proxies = proxies if any(proxies.values()) else {}
         self._follows_client = follows_client
         self._make_default_context = make_default_context
+        self._depends_on_client = follows_client and bool(self._proxies or make_default_context)
 
-    def for_call(self, request: httpx.Request) -> CallRoutes:
+    def for_call(self, request: httpx.Request, *, may_leave_origin: bool) -> CallRoutes:
         """The routes of all of one call's attempts and probes. For the caller's thread or task."""
-        client = stock.sending_client()
+        client = stock.sending_client() if may_leave_origin or self._depends_on_client else None
         return self if client is None else _ClientRoutes(self, client, request.url)
 
     def for_url(self, url: httpx.URL) -> Route:

@@ -221,8 +221,8 @@ class BodyBase:
     def _after_close(self) -> None:
         """Raises if the caller has closed the response in the belief that half an answer is whole.
 
-        SDKs stop reading at their dialect's last frame, and so never meet the error at the body's
-        end. Where that frame could not be withheld, this is the last chance to tell them.
+        A whole `[DONE]` frame after half an answer is withheld. But an SDK that reads line by line
+        stops even before that frame's blank line has come, and this is the last chance to tell it.
         """
         verdict, attempt = self._call.verdict, self.attempt
         if not (verdict and verdict.outcome == "truncated" and self._call.limits.require_complete):

@@ -83,7 +83,9 @@ class Exchange:
         retry_count = headers.get(b"x-stainless-retry-count")
         chain = state.chains.link(sender, request, body.content, retry_count, clock.with_sleep())
         self.places, previous = chain.places, chain.last
-        self.requests = Requests(state, Outgoing(request, info, headers), limits)
+        self.requests = Requests(
+            state, Outgoing(request, info, headers), limits, explicit.get("spare")
+        )
         race = None
         if body.content is not None and not policy.SETTINGS.isdisjoint(explicit):
             race = self._new_race(explicit, body, previous, is_local=local)
@@ -107,7 +109,6 @@ class Exchange:
     ) -> State | None:
         """None for a call that is sent once, and holds nothing back."""
         requests, has_function = self.requests, self.state.make_hedge is not None
-        requests.spare_setting = None if has_function else explicit.get("spare")
         chosen = self._policy_for(explicit, body, is_local=is_local)
         if not chosen.holds:
             return None

@@ -55,6 +55,7 @@ class Prober:
     ) -> None:
         self._library = library
         self._pool = SyncPool(library.Limits(max_keepalive_connections=0), options)
+        self.may_leave_origin = make_request is not None
         self._make_request = make_request or self._default_request
         self.after_fork()
         reset_after_fork(self)

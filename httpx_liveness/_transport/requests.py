@@ -59,17 +59,20 @@ class Requests:
     just the form that hedges take.
     """
 
-    spare_setting: Spare | None = None
-    """Unless there is a `hedge=` function, which wins."""
     _has_run_function = False
     _spare: Outgoing | None = None
     _for_hedges: Outgoing | None = None
 
-    def __init__(self, state: TransportState, own: Outgoing, limits: Limits) -> None:
+    def __init__(
+        self, state: TransportState, own: Outgoing, limits: Limits, spare: Spare | None
+    ) -> None:
         self._state = state
         self._limits = limits
-        self._routes = state.routes.for_call(own.request)
+        may_leave_origin = bool(spare or state.make_hedge or state.prober.may_leave_origin)
+        self._routes = state.routes.for_call(own.request, may_leave_origin=may_leave_origin)
         self.own = own
+        self.spare_setting = None if state.make_hedge else spare
+        """A `hedge=` function takes its place."""
 
     def to(self, target: Target, *, is_hedge: bool = False) -> Outgoing:
         made = self._spare if target == "spare" else self._for_hedges if is_hedge else None
