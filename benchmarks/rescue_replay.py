@@ -14,6 +14,7 @@ from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
+from httpx_liveness._core.causes import _QUICK_REFUSAL
 from httpx_liveness._core.verdicts import Verdict
 
 from . import faults
@@ -77,6 +78,8 @@ def provider(call, weather, luck, now):
         stops = call.first + fault.share * (call.total - call.first)
         return Script(((call.first, stops),), stops + wait, failure)
     ends = wait or (REFUSAL_SECONDS if failure.status else call.first * luck.random())
+    if fault.manner == "error" and ends <= _QUICK_REFUSAL:  # It names an overload, as on sockets.
+        failure = failure._replace(is_refusal=True)
     return Script((), ends, failure, has_head=fault.manner in ("status", "error"))
 
 

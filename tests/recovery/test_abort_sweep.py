@@ -20,6 +20,8 @@ from support.interleaving import every_point
 from httpx_liveness import AsyncLivenessTransport, CallAborted, LivenessTransport
 from httpx_liveness._transport.sync import Body
 
+pytestmark = pytest.mark.timeout(600)  # Each test makes up to a thousand calls.
+
 FINISH = data({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
 HEDGES_CHUNKS = [delta(role="assistant"), token("one"), token("two"), FINISH]
 """With no `[DONE]`, a hedge that is held to its end has ended cleanly before it is handed over."""

@@ -5,15 +5,14 @@ events that are on time, late, or said twice.
 """
 
 import collections
+import random
 from math import inf
 
 import pytest
-from hypothesis import note, settings
+from hypothesis import Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
-    initialize,
-    invariant,
     rule,
     run_state_machine_as_test,
 )
@@ -61,12 +60,27 @@ class Attempt:
 
 
 class Race(RuleBasedStateMachine):
-    """Each step draws from a seeded `Random`, which lets it choose among the events that can come
-    at that point. Hypothesis's own draws would spend most steps on races that are long over."""
+    """Each of Hypothesis's steps gives a seed for many events, each chosen among those that can
+    come at that point. A draw for each event would leave no time for the rare orders."""
 
-    @initialize(random=st.randoms(use_true_random=True))
+    race = None
+
+    @rule(seed=st.integers(0, 2**32))
+    def things_happen(self, seed):
+        self.random = random.Random(f"{seed} {self.race and self.log[-1]}")
+        for _ in range(50):
+            if self.race is None or (self.is_cleaned_up and self.random.random() < 0.5):
+                self.start(self.random)
+            self.something_happens()
+            self.the_caller_gets_one_attempt_from_its_start()
+            self.an_abort_raises()
+            self.no_more_is_sent_than_is_allowed()
+            self.every_attempt_is_released()
+            self.at_most_one_failure_keeps_its_bytes()
+            self.an_open_race_cannot_hang()
+
     def start(self, random):
-        self.random, self.now, self.log = random, 0.0, []
+        self.now, self.log = 0.0, []
         self.policy = policy = random.choice(random.choice([RESCUES, RESCUES, OTHERS]))
         self.attempts, self.asked, self.turns_on_their_way = [], set(), []
         self.is_seeking, self.timer, self.handed_over, self.end = False, inf, [], None
@@ -78,15 +92,12 @@ class Race(RuleBasedStateMachine):
         self.race = new_race(policy, 0.0, signed_until, may_have_spare=has_spare, earlier=None)
         self.tell(events.Started())
 
-    @rule()
     def something_happens(self):
-        if self.is_cleaned_up and self.random.random() < 0.5:
-            self.start(self.random)
         choices = {
             self.a_queue_lets_go_of_a_turn: 8 * bool(self.asked),
             self.a_turn_arrives: 8 * bool(self.turns_on_their_way),
             self.the_spare_is_found: 3 * self.is_seeking,
-            self.the_timer_fires: 3 * (self.timer < inf),
+            self.the_timer_fires: 6 * (self.timer < inf),
             self.a_queue_pauses: 1,
             self.time_passes: 1,
             self.the_call_ends: 0.1 if self.race.is_open else 20,
@@ -151,7 +162,9 @@ class Race(RuleBasedStateMachine):
         self.tell(events.HasOutput(attempt))
 
     def an_attempt_fails(self):
-        attempt, verdict = self.any_attempt(), self.random.choice(FAILURES)
+        # A final failure ends the race, so most must be of the kinds that it outlives.
+        weights = [5 if failure.outlook == "transient" else 1 for failure in FAILURES]
+        attempt, verdict = self.any_attempt(), self.random.choices(FAILURES, weights)[0]
         if verdict.cause in ("status", "provider_error", "truncation") and not attempt.has_head:
             attempt.has_head = True
             self.tell(events.HasHead(attempt, verdict.status or 200))
@@ -227,7 +240,6 @@ class Race(RuleBasedStateMachine):
 
     # What must always hold.
 
-    @invariant()
     def the_caller_gets_one_attempt_from_its_start(self):
         assert len(self.handed_over) == (not self.race.is_open)
         for chosen in self.handed_over:
@@ -237,7 +249,6 @@ class Race(RuleBasedStateMachine):
             assert not chosen or chosen.held == chosen.received
             assert not chosen or chosen.has_head or not self.race.shows_head
 
-    @invariant()
     def an_abort_raises(self):
         """A body raises the call's verdict, so the first must stand and must stop the reader."""
         if self.end:
@@ -245,14 +256,12 @@ class Race(RuleBasedStateMachine):
             chosen = self.handed_over[0]
             assert not chosen or chosen.has_failed or chosen.cut_for is self.end
 
-    @invariant()
     def no_more_is_sent_than_is_allowed(self):
         policy, counted = self.policy, [one for one in self.sent if not one.is_free]
         assert len(counted) <= policy.max_attempts
         assert len(self.sent) <= 1 + policy.max_resends + policy.max_hedges
         assert len(self.live) <= (2 if policy.max_hedges else 1)
 
-    @invariant()
     def every_attempt_is_released(self):
         assert all(one.cut_for for one in self.attempts if one.has_failed or not one.is_sent)
         if self.handed_over:
@@ -260,18 +269,16 @@ class Race(RuleBasedStateMachine):
         if self.end:
             assert not self.live and self.is_cleaned_up
 
-    @invariant()
     def at_most_one_failure_keeps_its_bytes(self):
         assert len([one for one in self.sent if one.cut_for and not one.is_dropped]) <= 1
 
-    @invariant()
     def an_open_race_cannot_hang(self):
         if self.race.is_open:
             is_asking = self.asked or self.turns_on_their_way
             assert self.live or is_asking or self.is_seeking or self.timer < inf
 
     def teardown(self):
-        if hasattr(self, "log"):
+        if self.race:
             note("\n".join([str(self.policy), *self.log]))
 
 
@@ -280,6 +287,8 @@ def brief(record):
     return f"{type(record).__name__}({', '.join(fields)})"
 
 
-@pytest.mark.parametrize("runs", [200, pytest.param(3000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("runs", [100, pytest.param(400, marks=pytest.mark.full)])
 def test_any_order_of_events(runs):
-    run_state_machine_as_test(Race, settings=settings(max_examples=runs, stateful_step_count=100))
+    # A smaller seed is no simpler a race, so there is nothing to shrink.
+    chosen = settings(max_examples=runs, stateful_step_count=20, phases=[Phase.generate])
+    run_state_machine_as_test(Race, settings=chosen)
