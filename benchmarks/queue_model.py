@@ -74,21 +74,21 @@ class ClockMinute(Provider):
         return 60 - now % 60 if self.used > self.limit else None
 
 
-class CountsRefusals(Provider):
-    """At most `limit` requests in any minute, whether or not they were served."""
+class Sliding(Provider):
+    """At most `limit` requests in any `seconds`."""
 
-    hints = False
-
-    def __init__(self, limit):
-        self.times = deque([-math.inf] * limit, limit)
+    def __init__(self, limit, seconds, *, hints=True, counts_refusals=False):
+        self.times, self.seconds = deque([-math.inf] * limit, limit), seconds
+        self.hints, self.counts_refusals = hints, counts_refusals
 
     def refuses(self, call, now):
-        wait = self.times[0] + 60 - now
-        self.times.append(now)
+        wait = self.times[0] + self.seconds - now
+        if wait <= 0 or self.counts_refusals:
+            self.times.append(now)
         return wait if wait > 0 else None
 
     def earliest(self, call, after):
-        self.times.append(max(after, self.times[0] + 60))
+        self.times.append(max(after, self.times[0] + self.seconds))
         return self.times[-1]
 
 

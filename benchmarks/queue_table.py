@@ -28,7 +28,9 @@ PROVIDERS = {
     "the bucket, with no hint": lambda _: model.Bucket(120, 20, hints=False),
     "10 a minute": lambda _: model.Bucket(10, 10),
     "five calls in flight, no hint": lambda _: model.InFlight(5),
-    "120 in any minute, refusals included, no hint": lambda _: model.CountsRefusals(120),
+    "120 in any minute, refusals included, no hint": lambda _: model.Sliding(
+        120, 60, hints=False, counts_refusals=True
+    ),
     "20% refused at random": lambda chance: model.AtRandom(0.2, chance),
     "50% refused at random": lambda chance: model.AtRandom(0.5, chance),
     "a 60 s outage": lambda _: model.Outage(0, 60),
