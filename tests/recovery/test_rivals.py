@@ -1,6 +1,7 @@
 """A hedge never makes its own call worse, nor the calls around it."""
 
 import gc
+import itertools
 import threading
 import tracemalloc
 
@@ -106,3 +107,24 @@ def test_after_late_drops_one_failures_bytes_are_kept(serve, make_client, monkey
         tracemalloc.stop()
         gc.enable()
     assert len(handle.seen) == 5 and peak < 2.5 * len(stream.rest())
+
+
+def test_silent_hedges_replace_each_other_ever_more_slowly(serve, make_client):
+    client = make_client(**HEDGED | {"max_attempts": 5})
+    client.fetch(serve(in_turn(silent, silent, silent, HEALTHY)).url + CHAT)
+    began = [attempt.began for attempt in client.transport._state.newest.attempts]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(began)]
+    assert all(gap >= least for gap, least in zip(gaps, (0.05, 0.15, 0.45), strict=True))
+
+
+def test_an_error_whose_body_is_still_open_is_not_hedged(serve, make_client):
+    handle = in_turn(sends(b"{", status=500, then="pause"), HEALTHY)
+    client = make_client(**HEDGED | {"hedge_after": 0.4}, drain_timeout=0.8)
+    status = status_of(client.fetch(serve(handle).url + CHAT))
+    assert (status.rescued_from, status.hedged) == ("http_500", False)
+
+
+def test_without_require_complete_a_hedge_with_no_ending_can_win(serve, make_client):
+    handle = in_turn(sends(token("half"), then="pause"), sends(token("no ending")))
+    client = make_client(**HEDGED | {"hedge_after": 0.3}, require_complete=False)
+    assert client.fetch(serve(handle).url + CHAT).body == token("no ending")
