@@ -34,7 +34,7 @@ LIBRARIES = {httpx: httpx_liveness, httpx2: httpx_liveness.httpx2}
 ENDS_REMEMBERED = 4096
 """The package remembers so many calls' ends, so as to report none twice."""
 TICK = 0.05
-WORKERS = [SCENARIOS] * 4 + [BATCH] * 3
+WORKERS = [SCENARIOS] * 4 + [BATCH] * 2
 """What each worker of a group picks its calls from."""
 POOL_SIZES = (2, 2 * len(WORKERS))
 """Each group of workers shares two clients. Calls wait for slots in one, and never in the other."""
