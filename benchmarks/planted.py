@@ -85,8 +85,8 @@ FAULTS = [
         "bytes of two attempts",
         "the attempt that succeeds is spliced on to what a failed one held",
         "_transport/body.py",
-        "deque() if race else None",
-        'vars(exchange).setdefault("held", deque()) if race else None',
+        "deque() if holder else None",
+        'vars(exchange).setdefault("held", deque()) if holder else None',
     ),
     Fault(
         "losers left running",

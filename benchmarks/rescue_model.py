@@ -209,7 +209,7 @@ class Call:
         process, writes = self._process, attempt.script.writes
         pauses = (after[0] - before[1] for before, after in itertools.pairwise(writes))
         process.pace.longest_pauses.record(max(pauses, default=0.0))
-        process.won_by_first += attempt is self.race.first
+        process.won_by_first += attempt is self.race.first_attempt
         if attempt.is_hedge:
             process.budget.refund(self._share)
         self.is_answered = True

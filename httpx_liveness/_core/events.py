@@ -45,6 +45,7 @@ class Ready(NamedTuple):
 
     attempt: Attempt
     is_good: bool
+    """False for an error, which does not count as a rescue."""
 
 
 class Failed(NamedTuple):
@@ -57,7 +58,7 @@ class Failed(NamedTuple):
     jitter: float
     """A random number from 0 to 1, for the back-off."""
     queue_will_retry: bool | None = None
-    """If this was a refusal in a queue: whether that queue is still willing to wait."""
+    """For a refusal in a queue, whether that queue is still willing to wait. Otherwise None."""
 
 
 class Silent(NamedTuple):

@@ -11,6 +11,7 @@ caller has been handed one attempt. After that nothing is sent again.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from enum import IntEnum, auto
 from math import inf
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -23,12 +24,25 @@ from .verdicts import Verdict
 
 _SHORTEST_BACK_OFF, _LONGEST_BACK_OFF = 0.5, 15.0
 _RESENT_AT_ONCE = ("drop", "stall", "truncation")
-_WHOLE_RESPONSES = ("status", "provider_error", "truncation")
+_SERVER_REPLIED = ("status", "provider_error", "truncation")
 _SHORTEST_FIXED_LIMIT, _SAME_TIME = 25.0, 1.0
 _NO_WAIT = 1.0
+"""A first turn that comes within this many seconds has not made its call wait."""
 _BOTH: tuple[Target, ...] = ("first", "spare")
 
 Effects = Iterator[Effect]
+
+
+class _Rank(IntEnum):
+    """Of two failures, the caller would rather get the one that comes first here."""
+
+    FINAL_RESPONSE = auto()
+    RESPONSE = auto()
+    ERROR = auto()
+    """It has no headers."""
+    IRRELEVANT = auto()
+    """It says nothing of the caller's request."""
+    REPLACED = auto()
 
 
 class AttemptState(NamedTuple):
@@ -42,8 +56,7 @@ class AttemptState(NamedTuple):
     has_output: bool = False
     verdict: Verdict | None = None
     """Set once it has failed."""
-    rank: int = 0
-    """Of two failures, the caller would rather get the one with the lower rank."""
+    rank: _Rank = _Rank.FINAL_RESPONSE
 
 
 class State:
@@ -59,7 +72,7 @@ class State:
     """The targets that are known, and when the signature on each one's request is too old."""
     spare: Literal["unsought", "sought", "known"] = "known"
     may_hedge: bool = True
-    cuts: tuple[tuple[Target, float], ...] = ()
+    failure_durations: tuple[tuple[Target, float], ...] = ()
     """For each attempt that may have met a fixed limit, how long it had lasted."""
 
     # The attempts.
@@ -70,7 +83,7 @@ class State:
     attempts: tuple[Attempt, ...] = ()
     """All that were sent, but for the refusals in a queue, of which there may be thousands."""
     queued_refusals: int = 0
-    first: Attempt | None = None
+    first_attempt: Attempt | None = None
     first_failure: str | None = None
     last_sent_at: float = -inf
     resends: int = 0
@@ -84,11 +97,11 @@ class State:
     failed_target: Target = "first"
     backs_off_for: Target | None = None
     wake_at: float = inf
-    """The end of that back-off, or of the time that a hedge has to beat a whole response."""
+    """The end of that back-off, or of the time that a hedge has to beat a failed response."""
     back_offs: int = 0
     has_resent_at_once: bool = False
     hedge_delay: float = inf
-    closed: tuple[Target, ...] = ()
+    ruled_out: tuple[Target, ...] = ()
     """The targets to which nothing more may be sent."""
     not_before: Mapping[Target, float] = MappingProxyType({})
     """When each target's last `Retry-After` is over, unless a queue waits for that."""
@@ -131,7 +144,7 @@ def new_race(
         # A redirect has not failed, and so gives its attempt back. A retry is always sent once.
         is_redirect = earlier.chosen is not None and 300 <= (earlier.chosen.status or 0) < 400
         race.attempts_left = max(1, min(policy.max_attempts, earlier.attempts_left + is_redirect))
-        race.cuts = earlier.cuts
+        race.failure_durations = earlier.failure_durations
     return race
 
 
@@ -202,25 +215,25 @@ def _take_turn(race: State, turn: events.TurnGiven, now: float) -> Effects:
         yield events.Cut(attempt, verdicts.REPLACED)
         return
     race.asking = tuple(other for other in race.asking if other != target)
-    # The caller's own request is sent however old its signature is, unless it has aged with us.
-    has_waited = race.first is not None or now - race.began > _NO_WAIT
+    # A first attempt is sent however old its signature is, unless we have made it wait.
+    has_waited = race.first_attempt is not None or now - race.began > _NO_WAIT
     if has_waited and now >= race.valid_until[target]:
         yield events.Cut(attempt, verdicts.REPLACED)
-        race.closed += (target,)
+        race.ruled_out += (target,)
         race.needs_new_signature = race.needs_new_signature or target == "first"
         if not (race.running or race.asking):
             yield from _resend(race, now)
         return
 
     yield from _withdraw(race)
-    is_reported = race.first is not None
+    is_reported = race.first_attempt is not None
     if turn.is_hedge:
         race.hedges += 1
     elif race.failure:
         race.resends += 1
         is_reported = race.failure.queue_will_retry is None
         race.failure = None
-    race.first = race.first or attempt
+    race.first_attempt = race.first_attempt or attempt
     race.last_sent_at = now
     race.attempts += (attempt,)
     race.attempts_left -= 1
@@ -230,7 +243,7 @@ def _take_turn(race: State, turn: events.TurnGiven, now: float) -> Effects:
 
 def _usable(race: State, last: Target) -> list[Target]:
     """The targets that are left, beginning with the one that the last attempt did not go to."""
-    targets = [target for target in race.valid_until if target not in race.closed]
+    targets = [target for target in race.valid_until if target not in race.ruled_out]
     return sorted(targets, key=lambda target: target == last)
 
 
@@ -314,7 +327,7 @@ def _on_timer(race: State, now: float) -> Effects:
     target, race.backs_off_for, race.wake_at = race.backs_off_for, None, inf
     if target:
         yield from _ask(race, target)
-    elif not with_output:  # A whole response has waited long enough for a silent hedge.
+    elif not with_output:  # A failed response has waited long enough for a silent hedge.
         yield from _withdraw(race)
         yield from _cut(race, race.running)
         yield from _resend(race, now)
@@ -324,7 +337,7 @@ def _on_timer(race: State, now: float) -> Effects:
 
 
 def _note_failure(race: State, one: AttemptState, failed: events.Failed, now: float) -> Effects:
-    verdict, is_first = failed.verdict, one.attempt is race.first
+    verdict, is_first = failed.verdict, one.attempt is race.first_attempt
     race.running = tuple(other for other in race.running if other is not one)
     yield events.Cut(one.attempt, verdict)
     yield from _withdraw(race)
@@ -336,10 +349,10 @@ def _note_failure(race: State, one: AttemptState, failed: events.Failed, now: fl
     _count(race, failed)
     is_turned_away = _is_turned_away(race, failed, now)
     if is_turned_away:
-        race.closed += (one.target,)
+        race.ruled_out += (one.target,)
     elif verdict.hint is not None and failed.queue_will_retry is None:
         race.not_before = {**race.not_before, one.target: now + verdict.hint}
-    race.closed += _closed_by(race.policy, verdict, one.target)
+    race.ruled_out += _ruled_out_by(race.policy, verdict, one.target)
     if race.policy.backs_off and verdict.may_be_a_fixed_limit:
         yield from _look_for_a_fixed_limit(race, one.target, now - one.began)
 
@@ -351,7 +364,7 @@ def _note_failure(race: State, one: AttemptState, failed: events.Failed, now: fl
         yield from _cut(race, race.running)  # A hedge could only get the same response.
     if not race.running:
         yield from _resend(race, now)
-    elif not one.is_hedge and verdict.cause in _WHOLE_RESPONSES:
+    elif not one.is_hedge and verdict.cause in _SERVER_REPLIED:
         race.wake_at = now + race.hedge_delay
         yield events.SetTimer()
 
@@ -381,7 +394,7 @@ def _is_turned_away(race: State, failed: events.Failed, now: float) -> bool:
     return (verdict.hint or 0) > policy.longest_hint
 
 
-def _closed_by(policy: Policy, verdict: Verdict, target: Target) -> tuple[Target, ...]:
+def _ruled_out_by(policy: Policy, verdict: Verdict, target: Target) -> tuple[Target, ...]:
     """A request that is bad at the first origin is bad everywhere. The spare only drops out."""
     if verdict.cause == "circuit_open":
         return ("first",)
@@ -397,24 +410,28 @@ def _look_for_a_fixed_limit(race: State, target: Target, lasted: float) -> Effec
     """If two attempts were cut equally long after their start, a third would be too."""
     if lasted <= _SHORTEST_FIXED_LIMIT:
         return
-    if any(where == target and abs(lasted - other) <= _SAME_TIME for where, other in race.cuts):
-        race.closed += _BOTH if target == "first" else (target,)
+    if any(
+        where == target and abs(lasted - other) <= _SAME_TIME
+        for where, other in race.failure_durations
+    ):
+        race.ruled_out += _BOTH if target == "first" else (target,)
         yield events.WarnOfFixedLimit(lasted)
-    race.cuts += ((target, lasted),)
+    race.failure_durations += ((target, lasted),)
 
 
-def _rank(one: AttemptState, verdict: Verdict, *, is_first: bool, is_turned_away: bool) -> int:
-    """Best is a final response from the first origin, then any response, and then any error."""
+def _rank(one: AttemptState, verdict: Verdict, *, is_first: bool, is_turned_away: bool) -> _Rank:
     if verdict.cause == "replaced":
-        return 4
-    if verdict.outlook != "transient":
-        # A key that expired between two attempts says nothing of the request. Shown the earlier
-        # failure instead, the SDK tries again with a new one.
-        if one.target == "spare" or (not is_first and verdict.status in (401, 403)):
-            return 3
-    elif not (is_turned_away and one.target == "first"):
-        return 2 if one.status is None else 1
-    return 2 if one.status is None else 0
+        return _Rank.REPLACED
+    is_final = verdict.outlook != "transient"
+    # A key that expired between two attempts says nothing of the request. Shown the earlier
+    # failure instead, the SDK tries again with a new one.
+    is_expired_key = not is_first and verdict.status in (401, 403)
+    if is_final and (one.target == "spare" or is_expired_key):
+        return _Rank.IRRELEVANT
+    if one.status is None:
+        return _Rank.ERROR
+    is_last_word = is_final or (is_turned_away and one.target == "first")
+    return _Rank.FINAL_RESPONSE if is_last_word else _Rank.RESPONSE
 
 
 def _keep_the_better(race: State, failure: AttemptState) -> Effects:
@@ -431,7 +448,7 @@ def _resend(race: State, now: float) -> Effects:
     if failure is None or failure.verdict.cause not in policy.causes or not is_allowed:
         yield from _give_up(race)
         return
-    if policy.resends_to_spare and race.spare == "unsought" and "spare" not in race.closed:
+    if policy.resends_to_spare and race.spare == "unsought" and "spare" not in race.ruled_out:
         race.spare = "sought"
         yield events.FindSpare()
         return
@@ -495,7 +512,7 @@ def _hand_over(race: State, chosen: AttemptState | None, *, is_good: bool) -> Ef
         yield events.Drop(race.kept.attempt)
     race.is_open, race.running, race.kept, race.chosen = False, (), None, chosen
     race.shows_head = chosen is not None and chosen.status is not None
-    if chosen and is_good and chosen.attempt is not race.first:
+    if chosen and is_good and chosen.attempt is not race.first_attempt:
         race.rescued_from = race.first_failure or verdicts.REPLACED.name
     yield events.HandOver()
 
@@ -505,8 +522,9 @@ def _end(race: State, ended: events.Ended) -> Effects:
     race.end = race.end or ended
     verdict = race.end.verdict
     if race.is_open:
-        # An SDK retries an error that comes before the headers, and behind an error's status it
-        # would not read as far as ours. So the caller gets the head of a 200, if there is one.
+        # An SDK retries an error that comes before the headers. It also retries a 5xx without
+        # reading the body, and so would miss our error. So the caller gets the head of a 200, if
+        # there is one, and the error after that.
         attempts = [one for one in (race.kept, *race.running) if one]
         opened = next((one for one in attempts if one.status == 200), None)
         oldest = race.running[0] if race.running else race.kept

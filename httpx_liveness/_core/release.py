@@ -13,7 +13,7 @@ def is_reached(race: State, attempt: Attempt) -> bool:
     policy, head, info, progress = race.policy, attempt.head, attempt.info, attempt.progress
     assert head is not None
     if progress.complete:
-        return not is_empty_in_a_race(race, attempt)
+        return True
     if not info.is_model_call:
         # A subscription may be quiet for ever. A hedge must be more than an error's document.
         has_begun = progress.has_good_output if attempt.is_hedge else progress.first is not None
@@ -29,23 +29,16 @@ def is_reached(race: State, attempt: Attempt) -> bool:
     return policy.release == "text" and progress.has_text
 
 
-def is_empty_in_a_race(race: State, attempt: Attempt) -> bool:
-    """A 200 with no output passes for an answer, as mocks send one. But it must not beat another
-    attempt, which may be healthy."""
-    has_rival = attempt.is_hedge or len(race.running) > 1
-    return has_rival and attempt.info.is_model_call and not attempt.progress.has_good_output
-
-
 def is_worth_holding(race: State, attempt: Attempt, *, is_own_request: bool) -> bool:
     """For a response that shows a failure. If it is held, it is read to its end and set aside.
     Otherwise it goes to the caller as it comes, since nothing could take its place."""
     policy, head = race.policy, attempt.head
     assert head is not None
-    if 200 < head.status < 400 or head.status < 200:
+    if head.status != 200 and head.status < 400:
         # To a resend, a 201, a 206 or a redirect is as good as it is to a first attempt.
         return attempt.is_hedge or not is_own_request
     # Only the whole body of an error can show that the account is out of credit.
-    if attempt is not race.first or not is_own_request or policy.overflows:
+    if attempt is not race.first_attempt or not is_own_request or policy.overflows:
         return True
     outlook = causes.outlook_of(head, attempt.progress.error)
     may_be_resent = ("provider_error" if head.status == 200 else "status") in policy.causes

@@ -18,7 +18,7 @@ from .._runtime.threads import LONGEST_WAIT, max_block_seconds
 from .._typing import RequestT, ResponseT
 from .._watchdog.supervisor import supervisor
 from .base import TransportBase
-from .body import BodyBase, Race, follow
+from .body import BodyBase, Holder, follow
 from .drain import run_out
 from .exchange import Exchange
 from .requests import Outgoing
@@ -91,8 +91,8 @@ class _Shell(ShellBase["AsyncBody"]):
         self.stock_send = stock_send
         self.loop = loop
 
-    def new_body(self, attempt: Attempt, outgoing: Outgoing, race: Race | None) -> AsyncBody:
-        return self.exchange.library.stream_class(AsyncBody)(self, attempt, outgoing, race)
+    def new_body(self, attempt: Attempt, outgoing: Outgoing, holder: Holder | None) -> AsyncBody:
+        return self.exchange.library.stream_class(AsyncBody)(self, attempt, outgoing, holder)
 
     async def wait(self, seconds: float = LONGEST_WAIT) -> None:
         self._news = self.loop.event()
@@ -113,7 +113,7 @@ class _Shell(ShellBase["AsyncBody"]):
 
         return self.loop.call_soon(partial(context.run, self.loop.spawn, work))
 
-    def once_read(self, function: Callable[[], None]) -> None:
+    def after_readers_catch_up(self, function: Callable[[], None]) -> None:
         async def let_readers_run() -> None:
             for _ in range(self.loop.turns_to_deliver):
                 await self.loop.checkpoint()
@@ -145,9 +145,9 @@ class AsyncBody(BodyBase):
     """None if the attempt ended while it was held, and once a `Drain` has taken it over."""
 
     def __init__(
-        self, shell: _Shell, attempt: Attempt, outgoing: Outgoing, race: Race | None
+        self, shell: _Shell, attempt: Attempt, outgoing: Outgoing, holder: Holder | None
     ) -> None:
-        super().__init__(shell.exchange, attempt, outgoing, race)
+        super().__init__(shell.exchange, attempt, outgoing, holder)
         self._shell = shell
 
     async def read_ahead(self) -> None:
@@ -176,7 +176,7 @@ class AsyncBody(BodyBase):
                     await self._shell.loop.checkpoint()
         except Exception as error:
             self._end(error)
-        self._let_go()
+        self._finish_read_ahead()
         if attempt.verdict:
             rest, self._chunks = self._chunks, None
             await _clean_up(attempt, rest)
@@ -189,7 +189,7 @@ class AsyncBody(BodyBase):
             raise
         except BaseException:
             self._call.end_attempt(self.attempt, verdicts.REPLACED)
-            self._let_go()
+            self._finish_read_ahead()
             raise
         finally:
             self.has_helper = False

@@ -34,8 +34,8 @@ Trace = Callable[[str, Mapping[str, object]], object]
 """httpcore's callback for each step of a request. An async one returns an awaitable."""
 
 
-class Race(Protocol):
-    """What a body that is read ahead reports to. See `Recovery`."""
+class Holder(Protocol):
+    """Says for how long a body is read ahead, and hears what comes of it. `Recovery` is one."""
 
     def note_head(self, attempt: Attempt, status: int) -> None: ...
 
@@ -62,19 +62,19 @@ class BodyBase:
     _has_raised = False
 
     def __init__(
-        self, exchange: Exchange, attempt: Attempt, outgoing: Outgoing, race: Race | None = None
+        self, exchange: Exchange, attempt: Attempt, outgoing: Outgoing, holder: Holder | None = None
     ) -> None:
         self.attempt = attempt
         self.outgoing = outgoing
         self._exchange = exchange
         self._call = exchange.call
-        self._race = race
-        self._held: deque[bytes] | None = deque() if race else None
+        self._holder = holder
+        self._held: deque[bytes] | None = deque() if holder else None
 
     # Sending and reading ahead.
 
     def _request(self, trace: Trace) -> httpx.Request:
-        """A private copy to send. `trace` must pass each of httpcore's steps to `_follow`."""
+        """A private copy to send. `trace` must pass each of httpcore's steps to `follow`."""
         attempt, exchange, request = self.attempt, self._exchange, self.outgoing.request
         if attempt.verdict:
             raise AttemptStopped
@@ -97,13 +97,13 @@ class BodyBase:
     def _accept(self, response: httpx.Response) -> None:
         _take_head(self._exchange, self.attempt, response.status_code, response.headers.raw)
         self.response = response
-        if self._race:
-            self._race.note_head(self.attempt, response.status_code)
+        if self._holder:
+            self._holder.note_head(self.attempt, response.status_code)
 
     def _must_hold(self) -> bool:
         """Whether to read another chunk before the caller gets any. If so, the stall clock runs."""
         self.attempt.pause()
-        if self._race is None or not self._race.must_hold(self):
+        if self._holder is None or not self._holder.must_hold(self):
             return False
         self.attempt.resume()
         return True
@@ -137,12 +137,11 @@ class BodyBase:
             self.error = None if verdict.is_whole else error
         self._call.end_attempt(attempt, verdict)
 
-    def _let_go(self) -> None:
-        """The last step of reading ahead."""
+    def _finish_read_ahead(self) -> None:
         self.attempt.pause()
-        if race := self._race:
-            self._race = None
-            race.report(self)
+        if holder := self._holder:
+            self._holder = None
+            holder.report(self)
 
     # The caller's reading.
 

@@ -189,7 +189,7 @@ class Exchange:
         assert attempt.head is not None
         if self.is_read_timeout_lifted:  # No hedge can stand in for it any more.
             call.limits.read_timeout = self.read_timeout
-            self.monitor.attempt_began()
+            self.monitor.wake()
         call.respond(attempt.head)
         is_upgrade = status == 101 or (self.request.method == "CONNECT" and 200 <= status < 300)
         if is_upgrade:

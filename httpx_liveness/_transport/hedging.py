@@ -53,13 +53,16 @@ class Hedging:
     # Silence.
 
     def look(
-        self, running: list[Attempt], now: float, once_read: Callable[[Callable[[], None]], None]
+        self,
+        running: list[Attempt],
+        now: float,
+        after_readers_catch_up: Callable[[Callable[[], None]], None],
     ) -> float:
         """Part of each of the supervisor's looks at the call. Returns when to look again."""
         alarms = (self._hedge_due(running), self._timeout_due(running))
         if min(alarms) <= now:
             # If a loop has been blocked, the silence may be only that nobody has read yet.
-            once_read(self._act_on_silence)
+            after_readers_catch_up(self._act_on_silence)
         # New output, a pace that other calls have taught, or new budget can bring a hedge forward.
         shortest = self._shortest_silence()
         again = max(self._silent_since(running) + shortest, now + min(shortest, _LOOK_AGAIN))
@@ -86,8 +89,8 @@ class Hedging:
 
     def _hedge_due(self, running: list[Attempt]) -> float:
         older = running[0]
-        has_had_its_say = older.progress.finished or causes.shows_failure(older)
-        if older.verdict or has_had_its_say or not older.is_sent:
+        is_finished_or_failed = older.progress.finished or causes.shows_failure(older)
+        if older.verdict or is_finished_or_failed or not older.is_sent:
             return inf
         return self._silent_since(running) + self._delay(running, self._call.race.hedges)
 

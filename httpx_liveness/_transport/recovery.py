@@ -33,7 +33,7 @@ from .._policy.pace import pace_of
 from .._queue.place import Place, Turn
 from .._runtime import clock
 from .._text import seconds
-from .body import BodyBase, Race
+from .body import BodyBase, Holder
 from .exchange import Exchange
 from .hedging import Hedging
 from .requests import Outgoing
@@ -52,7 +52,7 @@ _jitter = random.SystemRandom().random
 class Shell(Protocol[BodyT]):
     """What only the sync or the async side can do. `ShellBase` describes each."""
 
-    def new_body(self, attempt: Attempt, outgoing: Outgoing, race: Race | None) -> BodyT: ...
+    def new_body(self, attempt: Attempt, outgoing: Outgoing, holder: Holder | None) -> BodyT: ...
 
     def wake_owner(self) -> None: ...
 
@@ -60,7 +60,7 @@ class Shell(Protocol[BodyT]):
         self, context: contextvars.Context, job: BodyT | Callable[[], None]
     ) -> bool: ...
 
-    def once_read(self, function: Callable[[], None]) -> None: ...
+    def after_readers_catch_up(self, function: Callable[[], None]) -> None: ...
 
 
 class Recovery(Generic[BodyT]):
@@ -213,7 +213,11 @@ class Recovery(Generic[BodyT]):
         call, attempt = self._call, body.attempt
         if (verdict := attempt.verdict) is None or not call.race.is_open:
             return
-        if verdict.cause is None and release.is_empty_in_a_race(call.race, attempt):
+        has_rival = attempt.is_hedge or len(call.race.running) > 1
+        is_empty = attempt.info.is_model_call and not attempt.progress.has_good_output
+        if verdict.cause is None and is_empty and has_rival:
+            # A 200 with no output passes for an answer, as mocks send one. But it must not beat
+            # another attempt, which may be healthy.
             verdict = verdict._replace(cause="truncation")
         if verdict.cause is None:
             self._note_output(body)
@@ -265,7 +269,7 @@ class Recovery(Generic[BodyT]):
         if target not in self._call.race.asking:  # Another queue has just given a turn.
             return
         if self._unsent and self._unsent.verdict and target == "first":
-            self._take_turn(target, None)  # The breaker has refused it, so it will not be sent.
+            self._offer_attempt(target, None)  # The breaker has refused it, so it will not be sent.
         else:
             place = self._places.get(target) or self._new_place(target)
             place.ask(after_timeout=self._read_timeout if after_timeout else None)
@@ -294,7 +298,7 @@ class Recovery(Generic[BodyT]):
         race = self._call.race
         return race.spare != "known" or "spare" in race.valid_until
 
-    def _take_turn(self, target: Target, turn: Turn | None) -> None:
+    def _offer_attempt(self, target: Target, turn: Turn | None) -> None:
         """Make an attempt for the turn, and offer it to the race."""
         call, is_hedge = self._call, bool(self._call.race.running)
         outgoing = self._requests.to(target, is_hedge=is_hedge)
@@ -391,7 +395,7 @@ class Recovery(Generic[BodyT]):
             self._has_said_waiting, due = False, inf
             self._call.emit("call_progressing", "its wait is over")
         if self._hedging:
-            due = min(due, self._hedging.look(running, now, self._shell.once_read))
+            due = min(due, self._hedging.look(running, now, self._shell.after_readers_catch_up))
         return due
 
     # What later calls learn from this one.
@@ -417,7 +421,7 @@ class Recovery(Generic[BodyT]):
 
 def _give_turn(reference: Callable[[], Recovery[BodyT] | None], target: Target, turn: Turn) -> None:
     if recovery := reference():
-        recovery._take_turn(target, turn)
+        recovery._offer_attempt(target, turn)
     else:
         turn.end()
 

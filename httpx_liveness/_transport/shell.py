@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic
 
 from .._core import verdicts
 from .._core.attempt import Attempt
-from .body import Race
+from .body import Holder
 from .exchange import Exchange
 from .recovery import BodyT, Recovery
 from .requests import Outgoing
@@ -41,7 +41,7 @@ class ShellBase(ABC, Generic[BodyT]):
         """The caller's response. Raises if there is to be none."""
         call = self.exchange.call
         body = self._recovery.take_chosen() if self._recovery else self._only_body
-        self._let_go()
+        self._break_cycles()
         if body is None:  # Nothing was sent. Unless the call has ended, its signature is too old.
             call.finish(verdicts.signature_expired(call.info.host))
             raise self.exchange.failure()
@@ -57,9 +57,9 @@ class ShellBase(ABC, Generic[BodyT]):
         an interrupt or a cancellation."""
         if self.exchange.call.finish(verdicts.CLOSED) and self._recovery:
             self._recovery.warn_of_a_long_hold()
-        self._let_go()
+        self._break_cycles()
 
-    def _let_go(self) -> None:
+    def _break_cycles(self) -> None:
         """Bodies refer to their shell. Without a cycle, a dropped response is collected at once."""
         if self._recovery:
             self._recovery.close()
@@ -68,7 +68,7 @@ class ShellBase(ABC, Generic[BodyT]):
     # What only the sync or the async side can do. Any thread may ask, and none of it waits.
 
     @abstractmethod
-    def new_body(self, attempt: Attempt, outgoing: Outgoing, race: Race | None) -> BodyT: ...
+    def new_body(self, attempt: Attempt, outgoing: Outgoing, holder: Holder | None) -> BodyT: ...
 
     @abstractmethod
     def wake_owner(self) -> None: ...
@@ -79,5 +79,5 @@ class ShellBase(ABC, Generic[BodyT]):
         no thread to be had, or the loop is closed."""
 
     @abstractmethod
-    def once_read(self, function: Callable[[], None]) -> None:
+    def after_readers_catch_up(self, function: Callable[[], None]) -> None:
         """Call the function once the attempts' readers have seen all that has arrived so far."""

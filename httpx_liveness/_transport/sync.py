@@ -15,7 +15,7 @@ from .._runtime.threads import Mailbox, sleep, start_thread
 from .._typing import RequestT, ResponseT
 from .._watchdog.supervisor import supervisor
 from .base import TransportBase
-from .body import BodyBase, Race, follow
+from .body import BodyBase, Holder, follow
 from .exchange import Exchange
 from .requests import Outgoing
 from .shell import ShellBase
@@ -68,8 +68,8 @@ class _Shell(ShellBase["Body"]):
         if exchange.call.race.policy.holds:
             self._news: Mailbox[None] = Mailbox()
 
-    def new_body(self, attempt: Attempt, outgoing: Outgoing, race: Race | None) -> Body:
-        return self.exchange.library.stream_class(Body)(self, attempt, outgoing, race)
+    def new_body(self, attempt: Attempt, outgoing: Outgoing, holder: Holder | None) -> Body:
+        return self.exchange.library.stream_class(Body)(self, attempt, outgoing, holder)
 
     def wait(self, seconds: float | None = None) -> None:
         self._news.get(seconds)
@@ -81,7 +81,7 @@ class _Shell(ShellBase["Body"]):
         work = job.help if isinstance(job, Body) else job
         return start_thread("hedge", partial(context.run, work))
 
-    def once_read(self, function: Callable[[], None]) -> None:
+    def after_readers_catch_up(self, function: Callable[[], None]) -> None:
         function()
 
 
@@ -94,9 +94,9 @@ class Body(BodyBase):
     _is_read = False
 
     def __init__(
-        self, shell: _Shell, attempt: Attempt, outgoing: Outgoing, race: Race | None
+        self, shell: _Shell, attempt: Attempt, outgoing: Outgoing, holder: Holder | None
     ) -> None:
-        super().__init__(shell.exchange, attempt, outgoing, race)
+        super().__init__(shell.exchange, attempt, outgoing, holder)
         self._shell = shell
 
     def read_ahead(self) -> None:
@@ -120,7 +120,7 @@ class Body(BodyBase):
                     self._hold(chunk)
         except Exception as error:
             self._end(error)
-        self._let_go()
+        self._finish_read_ahead()
 
     def help(self) -> None:
         """Read ahead on a helper's thread."""
@@ -128,7 +128,7 @@ class Body(BodyBase):
             self.read_ahead()
         except BaseException:
             self._call.end_attempt(self.attempt, verdicts.REPLACED)
-            self._let_go()
+            self._finish_read_ahead()
             raise
         finally:
             self.has_helper = False

@@ -208,7 +208,7 @@ class Race(RuleBasedStateMachine):
         match effect:
             case events.AskForTurn(target):
                 assert not self.handed_over and target not in self.asked
-                assert target in self.race.valid_until and target not in self.race.closed
+                assert target in self.race.valid_until and target not in self.race.ruled_out
                 self.asked.add(target)
             case events.Withdraw(target):
                 self.asked.discard(target)

@@ -428,7 +428,7 @@ def test_only_the_best_failure_so_far_keeps_its_bytes():
 
 def test_a_call_does_not_grow_with_its_refusals():
     race = Scenario(**QUEUE).play([refused] * 100).race
-    assert (race.attempts, race.closed, race.queued_refusals) == ((), (), 100)
+    assert (race.attempts, race.ruled_out, race.queued_refusals) == ((), (), 100)
 
 
 @pytest.mark.parametrize(
