@@ -23,6 +23,7 @@ from .window import LATEST_ACCEPTANCE, LONGEST_BACK_OFF, Window, delay
 _FIRST_PATIENCE = 120.0
 _PATIENCE_ONCE_ANSWERED = 600.0  # A run that is under way has much to lose.
 _WIDE = 8
+_SLOT_LEFT_FREE = 0.05  # As a share of the time for which the call had it.
 
 _numbers = itertools.count()
 
@@ -201,7 +202,8 @@ class Line:
         if pass_.is_answered:
             # The limit may be on calls in flight. If so, this call caused the refusals so far.
             self._refusing_since = inf
-            self.window.end_guessed_pause()
+            # Its slot is left free for a moment, or other processes would never find one.
+            self.window.end_guessed_pause(by=now + _SLOT_LEFT_FREE * (now - pass_.granted))
         self._remove(pass_)
 
     def _slow_down(self, pass_: Pass, hint: float | None, now: float, jitter: float) -> None:

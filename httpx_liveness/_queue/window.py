@@ -83,6 +83,6 @@ class Window:
         if is_new:
             self._pauses += 1
 
-    def end_guessed_pause(self) -> None:
-        """End a pause whose length the provider did not ask for."""
-        self._guessed_pause_ends = -inf
+    def end_guessed_pause(self, by: float = -inf) -> None:
+        """Cut short a pause whose length the provider did not ask for."""
+        self._guessed_pause_ends = min(self._guessed_pause_ends, by)

@@ -185,6 +185,15 @@ def test_a_call_that_finishes_ends_only_a_pause_that_had_no_hint(hint, is_paused
     assert line.is_paused(0) == is_paused
 
 
+def test_but_its_slot_is_first_left_free_for_other_processes():
+    line = narrow_line(0)
+    running = send(line)
+    line.note_answer(running, 0)
+    refuse(line, send(line), 10)
+    line.end(running, 10)
+    assert line.is_paused(10.4) and not line.is_paused(10.5)
+
+
 @pytest.mark.parametrize(("size", "pauses"), [(7, [False, True, True, False]), (64, [False] * 4)])
 def test_a_narrow_queue_waits_with_a_call_on_its_second_and_third_refusals(size, pauses):
     line, seen = narrow_line(size), []
