@@ -28,6 +28,10 @@ from .common import heading, row
 
 STALL = 2.0
 LOOP_STALL, LOOP_PROMPT = 10.0, "List every reason why the sky is blue, in one long paragraph."
+LOOP_CASES = {
+    "stalled": (3900, {"temperature": 0}),
+    "completed": (2200, {"temperature": 0.8, "frequency_penalty": 1.0}),
+}
 CALLS, KILLED_IN = 30, (5, 15, 25)
 KILLED_AFTER_TOKENS = 8
 LONG_PROMPT = "Sum this up: " + " ".join(f"Item {n} is in box {n * 7}." for n in range(100))
@@ -53,6 +57,7 @@ class LlamaServer:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         options = f"--host 127.0.0.1 --port {port} --threads 1 --ctx-size 4096 --slots"
+        options += " --flash-attn off"  # On one CPU thread, that is much faster.
         self._command = ["llama-server", "--model", model, *options.split()]
         self.process = subprocess.Popen(self._command, **QUIET)
 
@@ -152,19 +157,19 @@ def check_endings(server):
 
 
 def check_loops(server):
-    """At temperature 0 a small model soon loops. Sampled freely, it goes on without doing so."""
+    """At temperature 0 a small model soon loops. With a penalty on repeats, it does not."""
     transport = LivenessTransport(stall_timeout=LOOP_STALL, first_progress_timeout=60)
     http_client = openai.DefaultHttpxClient(transport=transport)
     client = openai.OpenAI(base_url=server.url + "/v1", api_key="none", http_client=http_client)
-    for temperature, tokens, expected in ((0, 3900, "stalled"), (1.2, 2600, "completed")):
+    for expected, (tokens, sampling) in LOOP_CASES.items():
         text = ""
         try:
-            for chunk in generate(client, tokens, LOOP_PROMPT, temperature=temperature, seed=1):
+            for chunk in generate(client, tokens, LOOP_PROMPT, seed=1, **sampling):
                 text += chunk.choices[0].delta.content or ""
         except openai.APITimeoutError as error:
             assert "only keep-alives" in str(find_error(error)), "the server itself was too slow"
         status = transport.status()
-        print(f"at temperature {temperature}: {status.state} after {len(text):,} characters")
+        print(f"with {sampling}: {status.state} after {len(text):,} characters")
         assert status.state == expected and len(text) > BLOCK * BLOCKS_IN_A_LOOP, text[-500:]
 
 
