@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from copy import copy
 from math import inf
 
 from .._runtime.clock import Stamp
@@ -58,6 +59,7 @@ class BodyProgress(Answer):
         self._holds_half_a_frame = False
         self._last_character = b""  # Of that half, but for white space.
         self._preview: Answer | None = None
+        self._before_large_frame: Answer | None = None
         self._has_ended = False
 
     def add(self, stamp: Stamp, chunk: bytes) -> None:
@@ -135,8 +137,10 @@ class BodyProgress(Answer):
 
     def _add_frames(self, text: bytes, framer: Framer) -> None:
         for event, data in framer.take(text):
-            self._preview = None
-            self._read_frame(event, data)
+            if self._before_large_frame:
+                self._read_large_frame(event, data, self._before_large_frame)
+            else:
+                self._read_frame(event, data)
         held = framer.data_held()
         self._holds_half_a_frame = held > 0
         if framer.is_lost:
@@ -164,6 +168,7 @@ class BodyProgress(Answer):
     def _note_large_frame(self, framer: Framer) -> None:
         """A frame such as an image can take long to come, so its head is judged meanwhile."""
         if self._preview is None:
+            self._before_large_frame = copy(self)
             self._preview = Answer(self.dialect)
             self._preview.now, self._preview.statuses = self.now, self.statuses.copy()
             rules.read_frame(*framer.unfinished(), self._preview, is_whole=False)
@@ -171,6 +176,21 @@ class BodyProgress(Answer):
             self.note_output(is_good=False)  # The rest of the frame may yet hold an error.
         elif self._preview.first:
             self.remark()
+
+    def _read_large_frame(self, event: str, data: bytes, before: Answer) -> None:
+        """Now that it is whole, take back what its head seemed to be and it is not. Otherwise
+        padded keep-alives would hold a call for as long as each came in two chunks."""
+        self._preview = self._before_large_frame = None
+        self._is_empty = before._is_empty
+        self._read_frame(event, data)
+        if self.last_output is not self.now:
+            self.first_output, self.last_output = before.first_output, before.last_output
+        if self.last is not self.now:
+            self.first, self.last, self.at_last_frame = (
+                before.first,
+                before.last,
+                before.at_last_frame,
+            )
 
     def _end_frames(self, framer: Framer) -> None:
         """Servers omit the last line ends, so a frame whose data is whole counts without them."""

@@ -41,8 +41,8 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
     if not (has_data or event):
         return
     name, frame = event, frame or {}
-    for field in _NAME_FIELDS:
-        if field in frame and type(own_name := frame[field]) is str:
+    for field in filter(frame.__contains__, _NAME_FIELDS):
+        if type(own_name := frame[field]) is str:
             if _is_ping(own_name):
                 return
             # The data's name comes first, since some gateways' event names are off by one frame.

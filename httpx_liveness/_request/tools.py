@@ -74,6 +74,8 @@ def reaches(members: Json) -> dict[Reach, str]:
 
 def are_all_the_callers(members: Json) -> bool:
     """False with no tools at all, since a tool call is then for one that a gateway has added."""
+    if members.keys().isdisjoint(("tools", "additional_tools", "input", "toolConfig")):
+        return False
     has_servers_tools = any(map(members.get, SERVER_TOOL_MEMBERS))
     return not has_servers_tools and reaches(members).keys() == {Reach.CALLER}
 

@@ -59,6 +59,13 @@ def test_the_verdict_does_not_depend_on_where_the_chunks_split(media, path, body
     check_splits(media, path, body, draws)
 
 
+@pytest.mark.parametrize("path", ["", CHAT])
+def test_a_large_keep_alive_that_comes_in_pieces_is_no_progress(path):
+    padded = data({"choices": [], "padding": "x" * 5000})
+    watched = watch(padded[:4500], padded[4500:], path=path)
+    assert (watched.last, watched.first_output) == (None, None)
+
+
 def frames_of(path):
     say = speaker(path)
     frames = [say.token(text) for text in ("a", "a", "b", " ", "\n", "")]
