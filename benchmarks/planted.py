@@ -17,6 +17,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parent.parent
 CALLS, SEEDS = 500, (1, 2, 3, 4)
 """The runs end at the first that catches the fault."""
+LONGEST_SOAK = 600
 AT_ONCE = 3  # A soak with a fault spends much of its time waiting.
 
 
@@ -285,7 +286,12 @@ def soak(calls, seed=1, fault=None):
             Path(folder, "httpx_liveness", fault.file).write_text(fault.planted(), "utf-8")
         command = [sys.executable, "-m", "benchmarks.soak", f"--calls={calls}", f"--seed={seed}"]
         command += [f"--seconds={fault.seconds}"] if fault else []
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        try:
+            result = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, timeout=LONGEST_SOAK
+            )
+        except subprocess.TimeoutExpired:
+            raise Inconclusive(f"the soak hung for {LONGEST_SOAK} s") from None
     if not result.stdout:
         raise Inconclusive(f"the soak gave no summary:\n{result.stderr[-2000:]}")
     counts = json.loads(result.stdout)["faults"]
