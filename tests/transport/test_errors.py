@@ -9,7 +9,7 @@ import sys
 import pytest
 from support.bodies import PING, repeats, token
 from support.checks import python
-from support.clients import CHAT
+from support.clients import CHAT, eventually
 
 import httpx_liveness as hl
 from httpx_liveness._errors import make_error
@@ -74,6 +74,7 @@ def test_calls_and_status(provide, connect):
     client.start(provider.url)
     first = client.wait_for_phase("awaiting_headers")
     assert (first.response_seen, first.status_code, first.bytes_received) == (False, None, 0)
+    eventually(lambda: provider.requests)  # Or the next request could get the first behaviour.
     stream = client.open(provider.url + CHAT)
     chunk = stream.next()
     oldest, newest = client.transport.calls()
