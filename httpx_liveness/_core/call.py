@@ -74,7 +74,8 @@ class Call:
         self.limits = limits
         self.race = race or no_race(attempt)
         self.began = attempt.began
-        self.started_at = clock.with_sleep()
+        self.started_at = clock.with_sleep() - (clock.awake() - self.began)
+        """The same moment as `began`, by the other clock, so that all the call's times agree."""
         self.first_id: str = previous.first_id if previous else self.id
         self.exceeded: dict[str, Verdict] = {}
         """With `enforce=False`, what would have ended the call, by setting."""

@@ -86,15 +86,15 @@ class Exchange:
         self.requests = Requests(
             state, Outgoing(request, info, headers), limits, explicit.get("spare")
         )
+        attempt = self.requests.new_attempt(self.requests.own)
         race = None
         if body.content is not None and not policy.SETTINGS.isdisjoint(explicit):
-            race = self._new_race(explicit, body, previous, is_local=local)
+            race = self._new_race(explicit, body, previous, attempt.began, is_local=local)
         self.is_read_timeout_lifted = False
         if race and race.policy.outlasts_stock_timeout and chosen.get("read") is None:
             self.is_read_timeout_lifted = self.timeouts.get("read") is not None and not local
             self.timeouts["read"] = None
 
-        attempt = self.requests.new_attempt(self.requests.own)
         listener = partial(_on_event, state, scope.hooks(scopes) if scopes else ())
         self.call = chain.last = Call(
             attempt, limits, listener, race=race, number=chain.attempt, previous=previous
@@ -105,7 +105,13 @@ class Exchange:
         self.monitor = Monitor(self.call, supervisor.ring, state.options.budget, total)
 
     def _new_race(
-        self, explicit: Layer, body: RequestBody, previous: Call | None, *, is_local: bool
+        self,
+        explicit: Layer,
+        body: RequestBody,
+        previous: Call | None,
+        began: float,
+        *,
+        is_local: bool,
     ) -> State | None:
         """None for a call that is sent once, and holds nothing back."""
         requests, has_function = self.requests, self.state.make_hedge is not None
@@ -114,7 +120,7 @@ class Exchange:
             return None
         return new_race(
             chosen,
-            clock.awake(),
+            began,
             requests.own.valid_until(),
             may_have_spare=has_function or chosen.overflows,
             earlier=previous.race if previous else None,

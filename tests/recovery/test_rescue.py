@@ -16,8 +16,9 @@ from support.sdks import SDK
 import httpx_liveness
 from httpx_liveness import AsyncLivenessTransport, CallAborted, StreamTruncated, status_of
 from httpx_liveness._core import policy, race
+from httpx_liveness._core.attempt import Attempt
 from httpx_liveness._policy.budget import budget_of
-from httpx_liveness._transport import recovery
+from httpx_liveness._transport import recovery, requests
 
 END = {"rescue_until": "end", "outage_seconds": 0}
 JSON = "application/json"
@@ -267,6 +268,21 @@ def test_hold_seconds_releases_held_output_even_in_a_pause(serve, connect):
     has_been_released.set()
     assert stream.rest() == token("b") + token("c") + DONE
     assert status_of(stream.response).state == "completed"
+
+
+def test_a_slow_start_is_part_of_the_calls_age(serve, make_client, monkeypatch):
+    """A collection can pause the caller's thread between any two readings of the clock."""
+
+    def slow_attempt(*arguments, **named):
+        attempt = Attempt(*arguments, **named)
+        time.sleep(0.2)
+        return attempt
+
+    monkeypatch.setattr(requests, "Attempt", slow_attempt)
+    client = make_client(**END, hold_seconds=0.3)
+    stream = client.open(serve(plays(token("a"), then="pause")).url + CHAT)
+    status = status_of(stream.response)
+    assert status.elapsed_seconds > max(0.25, status.first_output_seconds)
 
 
 @pytest.mark.parametrize("how", ["close", "abort", "drop"])
