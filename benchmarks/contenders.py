@@ -11,7 +11,7 @@ import random
 
 import openai
 
-from httpx_liveness._core import causes, race
+from httpx_liveness._core import back_off, causes, race
 from httpx_liveness._policy import pace
 from httpx_liveness._queue import line, window
 from httpx_liveness._transport import hedging
@@ -24,17 +24,18 @@ _OUR_DELAYS = {
     pace: ("SHORTEST_DELAY", "_UNKNOWN_STREAM_DELAY"),
     hedging: ("_LOOK_AGAIN",),
     causes: ("_QUICK_REFUSAL",),
-    race: ("_SHORTEST_BACK_OFF", "_LONGEST_BACK_OFF", "_SHORTEST_FIXED_LIMIT", "_SAME_TIME"),
-    line: ("_FIRST_PATIENCE", "_PATIENCE_ONCE_ANSWERED", "LATEST_ACCEPTANCE", "LONGEST_BACK_OFF"),
-    window: ("_SOONEST_ACCEPTANCE", "LATEST_ACCEPTANCE"),
+    back_off: ("SHORTEST", "LONGEST", "FIRST_PATIENCE"),
+    race: ("_SHORTEST_FIXED_LIMIT", "_SAME_TIME"),
+    line: ("_PATIENCE_ONCE_ANSWERED", "LATEST_ACCEPTANCE"),
+    window: ("_SOONEST_ACCEPTANCE", "LATEST_ACCEPTANCE", "_LONGEST_PAUSE_AT_FIRST"),
 }
 _LITELLM_DELAYS = {"INITIAL_RETRY_DELAY": 0.5, "MAX_RETRY_DELAY": 8.0, "JITTER": 0.75}
 
 
 def _through_openai(url, http_client, speed, **options):
     client = openai.AsyncOpenAI(base_url=url, api_key="none", http_client=http_client, **options)
-    back_off = client._calculate_retry_timeout
-    client._calculate_retry_timeout = lambda *args, **named: back_off(*args, **named) / speed
+    delay = client._calculate_retry_timeout
+    client._calculate_retry_timeout = lambda *args, **named: delay(*args, **named) / speed
     return client.chat.completions.create
 
 
@@ -74,8 +75,6 @@ def ours(urls, *, speed=SPEED, rescue_until, **times):
     for module, names in _OUR_DELAYS.items():
         for name in names:
             setattr(module, name, getattr(module, name) / speed)
-    back_off = window._back_off
-    window._back_off = lambda *arguments: back_off(*arguments) / speed
     times = _REMOTE_DEFAULTS | times
     transport = AsyncLivenessTransport(
         trust_env=False,

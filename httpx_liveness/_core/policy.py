@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, get_args
 
 from .._request.info import RequestInfo
 from .._settings import Layer
+from . import back_off
 from .events import Target
 from .verdicts import Cause
 
@@ -18,7 +19,6 @@ SETTINGS = frozenset({"reconnects", "hedge_after", "rescue_until"})
 """A call that has none of these has one attempt, and holds nothing back."""
 
 _MEBIBYTE = 1024 * 1024
-_HINT_ALWAYS_OBEYED, _FIRST_PATIENCE = 15.0, 120.0
 
 
 class Policy(NamedTuple):
@@ -42,7 +42,8 @@ class Policy(NamedTuple):
     shares_allowance: bool = False
     """Whether an SDK's retries count towards the same allowance."""
     backs_off: bool = False
-    longest_hint: float = _HINT_ALWAYS_OBEYED
+    longest_hint: float = back_off.LONGEST
+    """A hint that is no longer than a back-off could be is always obeyed."""
     patience: float | None = 0.0
     """That of the call's queue. None adapts, and 0 is no queue."""
     waits_out_refusals: bool = True
@@ -83,6 +84,7 @@ def rescue(
     hedge_after = get("hedge_after", inf if is_local else "auto")
     hedges = hedge_after != inf and hedge_budget > 0
     patience = get("outage_seconds", None if release == "end" else 0.0)
+    first_patience = back_off.FIRST_PATIENCE if patience is None else patience
     return Policy(
         release=release,
         holds_documents=True,
@@ -94,7 +96,7 @@ def rescue(
         max_attempts=get("max_attempts", 5),
         shares_allowance=True,
         backs_off=True,
-        longest_hint=max(_HINT_ALWAYS_OBEYED, _FIRST_PATIENCE if patience is None else patience),
+        longest_hint=max(back_off.LONGEST, first_patience),
         patience=0.0 if has_somewhere_better else patience,
         waits_out_refusals=not has_somewhere_better,
         resends_to_spare=True,

@@ -16,13 +16,12 @@ from math import inf
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-from . import events, verdicts
+from . import back_off, events, verdicts
 from .attempt import Attempt
 from .events import Effect, Event, Target
 from .policy import SEND_ONCE, Policy
 from .verdicts import Verdict
 
-_SHORTEST_BACK_OFF, _LONGEST_BACK_OFF = 0.5, 15.0
 _RESENT_AT_ONCE = ("drop", "stall", "truncation")
 _SERVER_REPLIED = ("status", "provider_error", "truncation")
 _SHORTEST_FIXED_LIMIT, _SAME_TIME = 25.0, 1.0
@@ -478,11 +477,9 @@ def _delay(race: State, failure: events.Failed, target: Target, now: float) -> f
     is_first_of_its_kind = failure.verdict.cause in _RESENT_AT_ONCE and not race.has_resent_at_once
     delay = 0.0
     if race.policy.backs_off and not (is_first_switch or is_first_of_its_kind):
-        shortest = min(_SHORTEST_BACK_OFF * 2 ** min(race.back_offs, 8), _LONGEST_BACK_OFF / 2)
-        delay = shortest * (1 + failure.jitter)
+        delay = back_off.exponential(race.back_offs, failure.jitter)
     if (asked := race.not_before.get(target, -inf) - now) > 0:
-        # Calls that were all told the same time must not all come back at that instant.
-        delay = max(delay, asked + failure.jitter * min(asked / 4, 1.0))
+        delay = max(delay, back_off.after_hint(asked, failure.jitter))
     return delay
 
 

@@ -18,9 +18,9 @@ from heapq import heappop, heappush
 from math import inf
 from operator import itemgetter
 
-from .window import LATEST_ACCEPTANCE, LONGEST_BACK_OFF, Window, delay
+from .._core import back_off
+from .window import LATEST_ACCEPTANCE, Window, delay
 
-_FIRST_PATIENCE = 120.0
 _PATIENCE_ONCE_ANSWERED = 600.0  # A run that is under way has much to lose.
 _WIDE = 8
 _SLOT_LEFT_FREE = 0.05  # As a share of the time for which the call had it.
@@ -60,7 +60,7 @@ class Line:
         self.waiting: dict[Ticket, int] = {}
         """Each has the id of its entry in the two heaps. Any other entry there is out of date."""
         self.has_given_up = False
-        self.patience = _FIRST_PATIENCE if patience is None else patience
+        self.patience = back_off.FIRST_PATIENCE if patience is None else patience
         self._adapts = patience is None
         self._has_answered = False
         self._resting: list[tuple[float, int, Ticket]] = []  # By the end of a call's own delay.
@@ -181,7 +181,7 @@ class Line:
         if not self.patience:
             return True
         ticket = pass_.ticket
-        if self.has_given_up or (hint or 0) > max(self.seconds_left(ticket, now), LONGEST_BACK_OFF):
+        if self.has_given_up or (hint or 0) > max(self.seconds_left(ticket, now), back_off.LONGEST):
             return False
         self._refusing_since = min(self._refusing_since, now)
         self._slowest_refusal = max(self._slowest_refusal, now - pass_.granted)
@@ -211,7 +211,7 @@ class Line:
         # A gateway may throttle one tenant of a key. If other calls were answered while this one
         # sat out a long hint, the limit is its own, and nobody else should wait.
         others_were_answered = ticket.last_refused < self._refusing_since
-        if not (others_were_answered and (hint or 0) > LONGEST_BACK_OFF and window.size >= _WIDE):
+        if not (others_were_answered and (hint or 0) > back_off.LONGEST and window.size >= _WIDE):
             took = now - pass_.written
             window.narrow(has_hint=has_hint, was_accepted=pass_.is_accepted, took=took)
         # Under a limit on tokens, small requests would use up what a large one is waiting for, so

@@ -6,21 +6,18 @@ the queue's locks: on the thread that asks if the call need not wait, or else on
 
 from __future__ import annotations
 
-import random
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import inf
 from typing import NamedTuple
 
+from .._core.back_off import random_jitter
 from .._runtime import clock
 from .._runtime.memory import recall
 from .credential import fingerprint
 from .keeper import Callback, Queue, ResendGate, Waiter
 from .line import Pass, Ticket
-
-# Programs seed the shared generator, and a fork copies any other. Both would make waits alike.
-_jitter = random.SystemRandom().random
 
 
 class _Callbacks(NamedTuple):
@@ -198,7 +195,7 @@ class Turn:
         False means that the call must not be sent here again: it or the queue has given up, or the
         hint is too long. With a patience of 0 this is always True, and the caller backs off.
         """
-        queue, now, jitter = self._queue, clock.awake(), _jitter()
+        queue, now, jitter = self._queue, clock.awake(), random_jitter()
         with queue.lock:
             if self._may_resend is None:
                 self._may_resend = queue.line.note_refusal(self._pass, hint, now, jitter)

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from math import inf
 
+from .._core import back_off
+
 _FIRST_SIZE = 64.0
 _GAIN = 0.25
 _LOSS_WITH_HINT = 1.0
 _LOSS_WITHOUT_HINT = 0.3  # It may be a random failure, which is no reason to slow down.
 _SOONEST_ACCEPTANCE = 0.5
 LATEST_ACCEPTANCE = 10.0
-_SHORTEST_BACK_OFF = 0.5
-LONGEST_BACK_OFF = 15.0
 _LONGEST_PAUSE_AT_FIRST = 4.0
 _HINTS_TRUSTED = 5
 
@@ -24,16 +24,10 @@ _HINTS_TRUSTED = 5
 def delay(hint: float | None, earlier_waits: int, jitter: float) -> float:
     """How long to wait after a refusal. `jitter` is a random number from 0 to 1."""
     if hint is None:
-        return _back_off(earlier_waits, jitter)
-    # Calls that were all told the same time must not all come back at that instant. And a
-    # provider that keeps refusing with a tiny hint must not be asked hundreds of times a second.
-    shortest = _back_off(min(earlier_waits - _HINTS_TRUSTED, 0), jitter)
-    return max(hint + jitter * min(hint / 4, 1.0), shortest)
-
-
-def _back_off(doublings: int, jitter: float, longest: float = LONGEST_BACK_OFF) -> float:
-    shortest = min(_SHORTEST_BACK_OFF * 2.0 ** min(doublings, 8), longest / 2)
-    return shortest * (1 + jitter)
+        return back_off.exponential(earlier_waits, jitter)
+    # A provider that keeps refusing with a tiny hint must not be asked hundreds of times a second.
+    shortest = back_off.exponential(min(earlier_waits - _HINTS_TRUSTED, 0), jitter)
+    return max(back_off.after_hint(hint, jitter), shortest)
 
 
 class Window:
@@ -78,8 +72,8 @@ class Window:
             ends = now + delay(hint, self._pauses, jitter)
             self._hinted_pause_ends = max(self._hinted_pause_ends, ends)
         elif is_new:
-            longest = LONGEST_BACK_OFF if has_answered else _LONGEST_PAUSE_AT_FIRST
-            self._guessed_pause_ends = now + _back_off(self._pauses + 1, jitter, longest)
+            longest = inf if has_answered else _LONGEST_PAUSE_AT_FIRST
+            self._guessed_pause_ends = now + back_off.exponential(self._pauses + 1, jitter, longest)
         if is_new:
             self._pauses += 1
 

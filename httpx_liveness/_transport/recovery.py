@@ -16,7 +16,6 @@ from __future__ import annotations
 import contextvars
 import functools
 import logging
-import random
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ from typing import Generic, Protocol, TypeVar
 
 from .._core import causes, events, release, verdicts
 from .._core.attempt import Attempt
+from .._core.back_off import random_jitter
 from .._core.call import Call, Waiting
 from .._core.events import Effect, Target
 from .._core.verdicts import Verdict
@@ -45,8 +45,6 @@ _SUSPECT_HOLD = 60.0
 BodyT = TypeVar("BodyT", bound=BodyBase)
 
 logger = logging.getLogger("httpx_liveness")
-_jitter = random.SystemRandom().random
-"""Neither draws from a program's seeded sequence, nor gives forked workers the same numbers."""
 
 
 class Shell(Protocol[BodyT]):
@@ -229,7 +227,7 @@ class Recovery(Generic[BodyT]):
         if verdict.cause != "replaced":
             self._last_failure, self._last_error_name = verdict, type(body.error).__name__
         deadline = clock.awake() + self._monitor.time_left(clock.with_sleep(), to_wait=True)
-        call.tell(events.Failed(attempt, verdict, deadline, _jitter(), queue_will_retry))
+        call.tell(events.Failed(attempt, verdict, deadline, random_jitter(), queue_will_retry))
 
     # The effects, on any thread.
 

@@ -15,10 +15,10 @@ from support.sdks import SDK
 
 import httpx_liveness
 from httpx_liveness import AsyncLivenessTransport, CallAborted, StreamTruncated, status_of
-from httpx_liveness._core import policy, race
+from httpx_liveness._core import back_off, policy
 from httpx_liveness._core.attempt import Attempt
 from httpx_liveness._policy.budget import budget_of
-from httpx_liveness._transport import recovery, requests
+from httpx_liveness._transport import recovery
 
 END = {"rescue_until": "end", "outage_seconds": 0}
 JSON = "application/json"
@@ -35,7 +35,7 @@ def refuses(status, body=b"{}", **headers):
 
 @pytest.fixture(autouse=True)
 def short_back_offs(monkeypatch):
-    monkeypatch.setattr(race, "_SHORTEST_BACK_OFF", 0.01)
+    monkeypatch.setattr(back_off, "SHORTEST", 0.01)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +278,7 @@ def test_a_slow_start_is_part_of_the_calls_age(serve, make_client, monkeypatch):
         time.sleep(0.2)
         return attempt
 
-    monkeypatch.setattr(requests, "Attempt", slow_attempt)
+    monkeypatch.setattr("httpx_liveness._transport.requests.Attempt", slow_attempt)
     client = make_client(**END, hold_seconds=0.3)
     stream = client.open(serve(plays(token("a"), then="pause")).url + CHAT)
     status = status_of(stream.response)

@@ -10,7 +10,7 @@ from support.bodies import DONE, ROLE, in_turn, plays, sends, silent, token
 from support.clients import CHAT, eventually
 
 from httpx_liveness import status_of
-from httpx_liveness._core import race
+from httpx_liveness._core import back_off
 
 HEDGED = {"rescue_until": "end", "hedge_after": 0.05, "hedge_budget": 1, "max_attempts": 3}
 NO_HEDGE = {"liveness": {"hedge_after": 0}}
@@ -94,7 +94,7 @@ def test_a_resend_is_never_put_down_to_an_attempt_that_we_cut(serve, connect):
 
 
 def test_after_late_drops_one_failures_bytes_are_kept(serve, make_client, monkeypatch):
-    monkeypatch.setattr(race, "_SHORTEST_BACK_OFF", 0.001)
+    monkeypatch.setattr(back_off, "SHORTEST", 0.001)
     frames = [token(f"{number} " * 2000) for number in range(100, 400)]
     handle = in_turn(*[plays(*frames, then="hang_up")] * 4, plays(*frames, DONE))
     client, url = make_client(rescue_until="end"), serve(handle).url + CHAT
