@@ -183,17 +183,8 @@ class AsyncBody(BodyBase):
 
     async def help(self) -> None:
         """Read ahead in a helper's task."""
-        try:
+        with self._as_helper(self._shell.wake_owner):
             await self.read_ahead()
-        except GeneratorExit:  # The loop has been closed, and the supervisor ends the call.
-            raise
-        except BaseException:
-            self._call.end_attempt(self.attempt, verdicts.REPLACED)
-            self._finish_read_ahead()
-            raise
-        finally:
-            self.has_helper = False
-            self._shell.wake_owner()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         attempt = self.attempt

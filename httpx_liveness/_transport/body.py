@@ -7,14 +7,15 @@ caller gets one attempt's bytes from their start, whatever order the threads run
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from .._core import endings
+from .._core import endings, verdicts
 from .._core.attempt import Attempt, AttemptStopped, MisleadingChunk
 from .._core.head import read_head
 from .._network.pool import POOL_REQUEST, PoolRequest
@@ -142,6 +143,21 @@ class BodyBase:
         if holder := self._holder:
             self._holder = None
             holder.report(self)
+
+    @contextlib.contextmanager
+    def _as_helper(self, wake_owner: Callable[[], None]) -> Iterator[None]:
+        """However a helper's reading ends, the race and the owner must hear of it."""
+        try:
+            yield
+        except GeneratorExit:  # The helper's loop is closed, and the supervisor ends the call.
+            raise
+        except BaseException:
+            self._call.end_attempt(self.attempt, verdicts.REPLACED)
+            self._finish_read_ahead()
+            raise
+        finally:
+            self.has_helper = False
+            wake_owner()
 
     # The caller's reading.
 

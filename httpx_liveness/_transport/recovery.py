@@ -17,11 +17,12 @@ import contextvars
 import functools
 import logging
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from .._core import causes, events, release, verdicts
 from .._core.attempt import Attempt
@@ -47,18 +48,23 @@ BodyT = TypeVar("BodyT", bound=BodyBase)
 logger = logging.getLogger("httpx_liveness")
 
 
-class Shell(Protocol[BodyT]):
-    """What only the sync or the async side can do. `ShellBase` describes each."""
+class Shell(ABC, Generic[BodyT]):
+    """What only the sync or the async side can do. Any thread may ask, and none of it waits."""
 
+    @abstractmethod
     def new_body(self, attempt: Attempt, outgoing: Outgoing, holder: Holder | None) -> BodyT: ...
 
+    @abstractmethod
     def wake_owner(self) -> None: ...
 
-    def start_helper(
-        self, context: contextvars.Context, job: BodyT | Callable[[], None]
-    ) -> bool: ...
+    @abstractmethod
+    def start_helper(self, context: contextvars.Context, job: BodyT | Callable[[], None]) -> bool:
+        """Have a new thread or task read the body ahead, or call the function. False if there is
+        no thread to be had, or the loop is closed."""
 
-    def after_readers_catch_up(self, function: Callable[[], None]) -> None: ...
+    @abstractmethod
+    def after_readers_catch_up(self, function: Callable[[], None]) -> None:
+        """Call the function once the attempts' readers have seen all that has arrived so far."""
 
 
 class Recovery(Generic[BodyT]):

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import contextvars
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Generic
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from .._core import verdicts
-from .._core.attempt import Attempt
-from .body import Holder
 from .exchange import Exchange
-from .recovery import BodyT, Recovery
-from .requests import Outgoing
+from .recovery import BodyT, Recovery, Shell
 
 if TYPE_CHECKING:
     import httpx
 
 
-class ShellBase(ABC, Generic[BodyT]):
+class ShellBase(Shell[BodyT]):
     """One call's. The owner takes its `steps`, and then has it `respond` or `leave`."""
 
     _recovery: Recovery[BodyT] | None = None
@@ -64,20 +59,3 @@ class ShellBase(ABC, Generic[BodyT]):
         if self._recovery:
             self._recovery.close()
         self._recovery = self._only_body = None
-
-    # What only the sync or the async side can do. Any thread may ask, and none of it waits.
-
-    @abstractmethod
-    def new_body(self, attempt: Attempt, outgoing: Outgoing, holder: Holder | None) -> BodyT: ...
-
-    @abstractmethod
-    def wake_owner(self) -> None: ...
-
-    @abstractmethod
-    def start_helper(self, context: contextvars.Context, job: BodyT | Callable[[], None]) -> bool:
-        """Have a new thread or task read the body ahead, or call the function. False if there is
-        no thread to be had, or the loop is closed."""
-
-    @abstractmethod
-    def after_readers_catch_up(self, function: Callable[[], None]) -> None:
-        """Call the function once the attempts' readers have seen all that has arrived so far."""

@@ -124,15 +124,8 @@ class Body(BodyBase):
 
     def help(self) -> None:
         """Read ahead on a helper's thread."""
-        try:
+        with self._as_helper(self._shell.wake_owner):
             self.read_ahead()
-        except BaseException:
-            self._call.end_attempt(self.attempt, verdicts.REPLACED)
-            self._finish_read_ahead()
-            raise
-        finally:
-            self.has_helper = False
-            self._shell.wake_owner()
 
     def __iter__(self) -> Iterator[bytes]:
         attempt = self.attempt
