@@ -23,7 +23,7 @@ import anyio
 
 from .._errors import LivenessError
 from .._network import stock
-from .._transport.library import Library, library_of
+from .._transport.library import Library, library_of, system_errors
 
 if TYPE_CHECKING:
     import httpx
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 aiohttp: Any = sys.modules["aiohttp"]  # Only a library that uses it leads here.
-
-_DEEPEST_CAUSE = 8
 
 
 class Unmovable(Exception):
@@ -276,14 +274,8 @@ class _Waits:
 
 
 def _system_error(outer: Exception) -> OSError:
-    """httpcore keeps it as an argument, and may have dropped it as a cause."""
-    error: BaseException | None = outer
-    for _ in range(_DEEPEST_CAUSE):
-        if error is None or isinstance(error, OSError):
-            break
-        inner = next((one for one in error.args if isinstance(one, BaseException)), None)
-        error = inner or error.__cause__
-    return error if isinstance(error, OSError) and error.strerror else OSError(None, str(outer))
+    error = next(system_errors(outer), None)
+    return error if error and error.strerror else OSError(None, str(outer))
 
 
 class _Body:

@@ -66,7 +66,7 @@ class Library:
             status = str(error)[:3]
             return "connect" if status.isdecimal() and is_transient_status(int(status)) else "other"
         kind = next((kind for classes, kind in self._failures if isinstance(error, classes)), None)
-        return "other" if kind is None or (kind == "connect" and _is_refusal(error)) else kind
+        return "other" if kind is None or (kind == "connect" and _is_forbidden(error)) else kind
 
     def stream_class(self, base: type[_Stream]) -> type[_Stream]:
         """`base`, as a class that this library takes for one of its own byte streams."""
@@ -120,16 +120,23 @@ class Library:
         return error
 
 
-def _is_refusal(error: BaseException | None) -> bool:
-    """Whether a certificate, a pin or a rule on addresses stood in the way of connecting."""
+def system_errors(error: BaseException | None) -> Iterator[OSError]:
+    """The system's errors behind one that the stock transport has raised, outermost first."""
     for _ in range(_DEEPEST_CAUSE):
-        if error is None or isinstance(error, _TORN_HANDSHAKE):
-            break
-        if isinstance(error, ssl.SSLError | PermissionError):
-            return True
+        if error is None:
+            return
+        if isinstance(error, OSError):
+            yield error
         # httpcore keeps the system's error as an argument, and may have dropped it as a cause.
         inner = next((one for one in error.args if isinstance(one, BaseException)), None)
         error = inner or error.__cause__
+
+
+def _is_forbidden(error: Exception) -> bool:
+    """Whether a certificate, a pin or a rule on addresses stood in the way of connecting."""
+    for cause in system_errors(error):
+        if isinstance(cause, ssl.SSLError | PermissionError):
+            return not isinstance(cause, _TORN_HANDSHAKE)
     return False
 
 
