@@ -10,9 +10,8 @@ from support.bodies import sends
 from support.checks import ROOT
 from support.progress import (
     CHAT,
-    CONVERSE,
-    GEMINI,
-    INVOKE,
+    PATHS_OF_UNKNOWN_SHAPES,
+    RECORDED_PATHS,
     flags,
     make_progress,
     number,
@@ -26,20 +25,6 @@ pytestmark = pytest.mark.skipif(
     not (SHARED / "frames.json").exists(), reason="the recordings (../shared) are not here"
 )
 
-KNOWN = {
-    "openai-chat": CHAT,
-    "openai-completions": "/v1/completions",
-    "openai-responses": "/v1/responses",
-    "anthropic-messages": "/v1/messages",
-    "gemini-sse": GEMINI,
-    "gemini-interactions": "/v1beta/interactions",
-    "ollama-ndjson": "/api/chat",
-    "cohere-v1-ndjson": "/v1/chat",
-    "cohere-v2": "/v2/chat",
-    "bedrock-converse": CONVERSE,
-    "bedrock-invoke": INVOKE,
-}
-UNFOLLOWED = {"gemini-json-array": GEMINI, "padded-json": CHAT, "writer-completions": CHAT}
 # A second opinion, which parses nothing.
 FINISH = re.compile(
     rb'"(finish_reason|finishReason|stop_reason|stopReason|blockReason)": ?"\w|"done": ?true'
@@ -78,7 +63,7 @@ def test_every_body_passes_through_in_the_same_chunks(serve, connect):
 
 
 def options_for(entry):
-    path = (KNOWN | UNFOLLOWED).get(entry["dialect"], "")
+    path = (RECORDED_PATHS | PATHS_OF_UNKNOWN_SHAPES).get(entry["dialect"], "")
     return {"content_type": entry["content_type"] or "", "path": path}
 
 
@@ -98,7 +83,7 @@ def test_every_body_has_output_and_is_whole_however_it_is_split():
     for entry, body in recordings():
         whole = watch(body, end=True, **options_for(entry))
         assert whole.first_output and not (whole.truncated or whole.is_misleading), entry["file"]
-        if entry["dialect"] in KNOWN and b"event: error" not in body:
+        if entry["dialect"] in RECORDED_PATHS and b"event: error" not in body:
             assert whole.finished, entry["file"]
         for size in (1 if len(body) < 5000 else 61, 997):
             watched = make_progress(**options_for(entry))
@@ -110,7 +95,7 @@ def test_every_body_has_output_and_is_whole_however_it_is_split():
 
 def test_every_body_is_truncated_if_cut_before_its_finish():
     for entry, body in recordings():
-        if entry["dialect"] not in KNOWN:
+        if entry["dialect"] not in RECORDED_PATHS:
             continue
         before = b""
         for count, (frame, text) in enumerate(frames_in(entry, body)):
@@ -138,7 +123,7 @@ def test_an_answer_that_stops_for_a_tool_ends_in_a_tool_call():
     for entry, body in recordings():
         text = b"".join(text for _, text in frames_in(entry, body))
         watched = watch(body, end=True, **options_for(entry))
-        if entry["dialect"] in KNOWN and stops_for_a_tool.search(text):
+        if entry["dialect"] in RECORDED_PATHS and stops_for_a_tool.search(text):
             assert watched.ends_in_tool_call, entry["file"]
         assert mentions_a_tool.search(text) or not watched.ends_in_tool_call, entry["file"]
         assert not watched.is_thinking, entry["file"]

@@ -8,27 +8,13 @@ import re
 import pytest
 from support.bodies import sends
 from support.checks import ROOT
-from support.progress import CHAT, CONVERSE, GEMINI, INVOKE
+from support.progress import PATHS_OF_UNKNOWN_SHAPES, RECORDED_PATHS
 
 STREAMS = ROOT.parent / "shared/streams"
 pytestmark = pytest.mark.skipif(
     not STREAMS.exists(), reason="the recordings (../shared) are not here"
 )
 
-PATHS = {
-    "openai-chat": CHAT,
-    "openai-completions": "/v1/completions",
-    "openai-responses": "/v1/responses",
-    "anthropic-messages": "/v1/messages",
-    "gemini-sse": GEMINI,
-    "gemini-interactions": "/v1beta/interactions",
-    "ollama-ndjson": "/api/chat",
-    "cohere-v1-ndjson": "/v1/chat",
-    "cohere-v2": "/v2/chat",
-    "bedrock-converse": CONVERSE,
-    "bedrock-invoke": INVOKE,
-}
-OF_UNKNOWN_SHAPE = {"gemini-json-array": GEMINI, "padded-json": CHAT, "writer-completions": CHAT}
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
 # A second opinion on where an answer ends, which parses nothing.
 FINISH = re.compile(
@@ -84,7 +70,7 @@ def test_a_whole_recording_is_sent_once_and_arrives_unchanged(
     client_kind, until, play, make_client
 ):
     client = make_client(client_kind, rescue_until=until)
-    for name, path, content_type, body in recordings(PATHS | OF_UNKNOWN_SHAPE):
+    for name, path, content_type, body in recordings(RECORDED_PATHS | PATHS_OF_UNKNOWN_SHAPES):
         whole = in_pieces(body, content_type, random.Random(name))
         assert play(client, path, whole) == (body, 1), name
 
@@ -97,7 +83,7 @@ def test_a_whole_recording_is_sent_once_and_arrives_unchanged(
 )
 def test_a_cut_recording_is_replaced_by_the_whole_one(client_kind, then, seed, play, make_client):
     client = make_client(client_kind, rescue_until="end")
-    for name, path, content_type, body in recordings(PATHS):
+    for name, path, content_type, body in recordings(RECORDED_PATHS):
         chance = random.Random(f"{name} {then} {seed}")
         length = chance.randint(1, finish_of(body))
         cut = in_pieces(body[:length], content_type, chance, then)

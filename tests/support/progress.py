@@ -16,6 +16,25 @@ STREAM_PATHS = [
     "/v1/projects/p/locations/l/publishers/anthropic/models/m:streamRawPredict",
     *("/api/chat", "/v1/chat", "/v2/chat", CONVERSE, INVOKE),
 ]
+# By the name that the recordings give their dialect.
+RECORDED_PATHS = {
+    "openai-chat": CHAT,
+    "openai-completions": "/v1/completions",
+    "openai-responses": "/v1/responses",
+    "anthropic-messages": "/v1/messages",
+    "gemini-sse": GEMINI,
+    "gemini-interactions": "/v1beta/interactions",
+    "ollama-ndjson": "/api/chat",
+    "cohere-v1-ndjson": "/v1/chat",
+    "cohere-v2": "/v2/chat",
+    "bedrock-converse": CONVERSE,
+    "bedrock-invoke": INVOKE,
+}
+PATHS_OF_UNKNOWN_SHAPES = {
+    "gemini-json-array": GEMINI,
+    "padded-json": CHAT,
+    "writer-completions": CHAT,
+}
 
 
 def speaker(path):
