@@ -152,7 +152,12 @@ def _ledger_and_label(parser: ArgumentParser) -> None:
 
 
 def _status(parser: ArgumentParser) -> None:
-    parser.epilog = "Exit codes: 0 shown; 1 no ledger, or no such call in it; 2 cannot be read."
+    parser.epilog = (
+        "Active calls are looked for in the last 8 MiB, or back to two heartbeat intervals or to "
+        "the start of the oldest waiting call, if that is further. A call whose process stopped "
+        "before then is not listed. A summary has up to 100 pairs of origin and model. "
+        "Exit codes: 0 shown; 1 no ledger, or no such call in it; 2 cannot be read."
+    )
     _ledger_and_label(parser)
     add, add_view = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add(
@@ -168,7 +173,12 @@ def _status(parser: ArgumentParser) -> None:
 
 
 def _report(parser: ArgumentParser) -> None:
-    parser.epilog = "Exit codes: 0 shown; 1 no ledger, or no call in it; 2 cannot be read."
+    parser.epilog = (
+        "Percentiles are within 1%. Past 2,000 pairs of origin and model, or 300 characters in a "
+        "name, calls are shown together and get no suggestion. Up to 50,000 calls in flight are "
+        "followed, and 20,000 failures to their retries. "
+        "Exit codes: 0 shown; 1 no ledger, or no call in it; 2 cannot be read."
+    )
     _ledger_and_label(parser)
     parser.add_argument(
         "--since",
