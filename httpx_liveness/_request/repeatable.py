@@ -32,8 +32,9 @@ def why_unrepeatable(info: RequestInfo, body: RequestBody) -> str | None:
         return "its body is not JSON that can be read"
     if not info.model and info.dialect is not CHAT:  # A chat server may have only one model.
         return "it names no model"
+    given = {_plain(name) for name, value in members.items() if value not in (None, False, "", [])}
     for name in _STATE_MEMBERS:
-        if members.get(name) not in (None, False, "", []):
+        if _plain(name) in given:
             return f"it has `{name}`"
     if type(members.get("prompt")) is dict:
         return "it has a stored `prompt`"
@@ -44,3 +45,8 @@ def why_unrepeatable(info: RequestInfo, body: RequestBody) -> str | None:
     if Reach.SANDBOX in reaches and any(map(members.get, _EARLIER_TURN)):
         return f"its `{reaches[Reach.SANDBOX]}` tool runs code in the sandbox of an earlier turn"
     return None
+
+
+def _plain(name: str) -> str:
+    """Gateways spell the same member as `chat_id`, `chatId` or `ChatID`."""
+    return name.lower().replace("_", "")
