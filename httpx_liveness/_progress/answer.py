@@ -50,6 +50,10 @@ class Dialect(NamedTuple):
     """Whether a request can ask for several answers at once."""
     ends_with_done: bool = False
     """Whether `[DONE]` is its own last frame. Gateways append one to other dialects too."""
+    has_bare_errors: bool = False
+    """Whether its SDK sees an error that comes in SSE as plain JSON, outside any frame."""
+    needs_error_event: bool = False
+    """Whether its SDK sees an error only in a frame with the name `error`."""
 
 
 class Block(enum.Enum):
@@ -288,8 +292,8 @@ class Answer:
         # An SDK stops at the first error. What follows it only says again that the answer failed.
         if self.dialect and self.error is None:
             self.error = error
-            self.is_misleading |= error.is_finish and self.status == 200
-        elif self.error and self.error.code is None:
+            self.is_misleading |= error.is_overlooked and self.status == 200
+        elif self.error and self.error.code is None and not self.error.is_final:
             self.error = error
 
     def add_last_frame(self) -> None:

@@ -214,8 +214,8 @@ class BodyProgress(Answer):
     def _copy_from(self, document: Document) -> None:
         error = document.error
         # Ollama's lines look like half an answer each, until a second shows them to be a stream.
-        self.error = error if self._has_ended or not (error and error.is_finish) else None
-        self.is_misleading = self.status == 200 and bool(self.error and self.error.is_finish)
+        self.error = error if self._has_ended or not (error and error.is_overlooked) else None
+        self.is_misleading = self.status == 200 and bool(self.error and self.error.is_overlooked)
         self.stopped_at_length = document.stopped_at_length
         if document.is_good and not self.has_good_output:
             # An empty object must not win a race. Mocks send one, so it is not called truncated.

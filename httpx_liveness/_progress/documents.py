@@ -90,7 +90,7 @@ class Document:
         if self.is_whole or not self.is_json:
             return
         self.is_cut = False
-        if self.is_past_limit or not self._parse():
+        if self.is_past_limit or not (self._parse() or self._parse_last_line()):
             self.is_cut |= not self._seems_closed
             if self._mentions_error:
                 self._find_error(_first_object(json_values.parse_head(self.head)))
@@ -114,6 +114,16 @@ class Document:
             self._read_ending(document, self._dialect)
         self.is_whole = True
         return True
+
+    def _parse_last_line(self) -> bool:
+        """Gateways label Ollama's stream as one document. Its last line says how it ended."""
+        if not (self._dialect and self._dialect.streams_by_default):
+            return False
+        first, _, others = b"".join(self._parts).rstrip().partition(b"\n")
+        if not others or json_values.parse(first) is None:
+            return False
+        self._parts = [others.rpartition(b"\n")[2]]
+        return self._parse()
 
     def _find_error(self, document: Json) -> bool:
         if self._status >= 400 or (_is_error(document) and not _has_answer(document)):

@@ -15,7 +15,9 @@ ENVELOPE = frozenset(
         *("content_filter_results", "content_filter_result", "safetyRatings"),
     }
 )
-ATTACHMENTS = frozenset({"signature", "thoughtSignature", "annotations", "citations", "citation"})
+ATTACHMENTS = frozenset(
+    {"signature", "thoughtSignature", "thought_signature", "annotations", "citations", "citation"}
+)
 """These only describe the content. They may come before the first output, or after the finish."""
 
 # Readers look at roles and usage themselves, since those are progress only when they are new.

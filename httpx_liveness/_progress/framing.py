@@ -12,8 +12,12 @@ FRAME_LIMIT = 256 * 1024
 RawFrame = tuple[str, bytes]
 """A frame's event name, which may be empty, and its data."""
 
+BARE_ERROR = "bare error"
+"""The event name that we give to an error which came in SSE, but not as a frame's data."""
+
 _LINE_LIMIT = FRAME_LIMIT + len(b"data: ") + 1
 _NAME_LIMIT = 256
+_FRAME_STARTS = (b"data: {", b"data:{", b"data: [DONE]", b"data:[DONE]")
 
 
 class Framer(ABC):
@@ -90,12 +94,9 @@ class ServerSentEvents(Lines):
 
         frames, has_data_line = [], False
         for line in self._split(text):
-            if not line:
-                if self._data or self._event or self._bare_error():
-                    frames.append((self._event, bytes(self._data[:-1] or self._bare_error())))
-                self._event, self._stray, has_data_line = "", b"", False
-                self._data.clear()
-                continue
+            if not line or (self._data and self._begins_another_frame(line)):
+                frames += self._end_frame()
+                has_data_line = False
             field, _, value = line.partition(b":")
             if field == b"data":
                 has_data_line = True
@@ -108,10 +109,21 @@ class ServerSentEvents(Lines):
         self.has_grown = has_data_line or self._line.startswith(b"data:")
         return frames
 
-    def _bare_error(self) -> bytes:
-        """Gemini reports a failure in mid-stream as plain JSON, with no `data:` before it."""
-        is_error = self._stray.startswith(b"{") and b'"error"' in self._stray
-        return self._stray if is_error else b""
+    def _begins_another_frame(self, line: bytes) -> bool:
+        """Some servers leave out the blank line. These lines cannot go on with the same JSON."""
+        if not self._data.endswith(b"}\n") or len(self._data) > FRAME_LIMIT:
+            return False
+        return line.startswith(_FRAME_STARTS) or bool(self._event and line.startswith(b"event:"))
+
+    def _end_frame(self) -> list[RawFrame]:
+        event, data, stray = self._event, bytes(self._data), self._stray
+        self._event, self._stray = "", b""
+        self._data.clear()
+        # Gemini reports a failure as plain JSON, and llama.cpp has put it in a field `error`.
+        is_error = stray.startswith(b"error:") or (stray.startswith(b"{") and b'"error"' in stray)
+        if is_error and not data:
+            return [(BARE_ERROR, stray.removeprefix(b"error:"))]
+        return [(event, data[:-1])] if event or data else []
 
     def data_held(self) -> int:
         return len(self._data) + (len(self._line) if self._line.startswith(b"data:") else 0)

@@ -72,13 +72,13 @@ _TEXT_LIMIT = 16 * 1024
 
 
 class ProviderError(NamedTuple):
-    """An error that a body ends in. One that is neither transient nor unknown is final."""
+    """An error that a body ends in."""
 
     code: str | None
     """The provider's name or number for it. Never its message, which may quote the prompt."""
     is_transient: bool = False
-    is_finish: bool = False
-    """Whether the server broke off, and said so only where SDKs do not look."""
+    is_overlooked: bool = False
+    """Whether the server has put it only where SDKs do not look, such as in a finish reason."""
     is_unknown: bool = False
     is_throttle: bool = False
     """Whether it names an overload or a rate limit."""
@@ -86,6 +86,10 @@ class ProviderError(NamedTuple):
     """Whether credit or a quota has run out. A budget that somebody has set is not that."""
     retry_after: float | None = None
     """The seconds in Gemini's `retryDelay`."""
+
+    @property
+    def is_final(self) -> bool:
+        return not (self.is_transient or self.is_unknown)
 
 
 def is_transient_status(status: int) -> bool:
@@ -121,9 +125,9 @@ def read(value: object, status: int = 200) -> ProviderError:
 def broke_off(value: object) -> ProviderError:
     """An error that comes inside half an answer. It is transient unless it is known to be final."""
     error = read(value)
-    if error.is_transient or error.is_unknown:
-        return ProviderError(error.code, is_transient=True, is_finish=True)
-    return error
+    if error.is_final:
+        return error
+    return ProviderError(error.code, is_transient=True, is_overlooked=True)
 
 
 def unknown(code: str) -> ProviderError:
@@ -132,5 +136,5 @@ def unknown(code: str) -> ProviderError:
 
 def of_finish(reason: str) -> ProviderError | None:
     if reason.lower() in _BROKE_OFF:
-        return ProviderError(reason, is_transient=True, is_finish=True)
+        return ProviderError(reason, is_transient=True, is_overlooked=True)
     return unknown(reason) if reason.lower() in _BAD_SAMPLE else None

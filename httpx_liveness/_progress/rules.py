@@ -7,6 +7,7 @@ import re
 from . import envelope, json_values, provider_errors
 from .answer import Answer
 from .dialects import DIALECTS, bedrock
+from .framing import BARE_ERROR
 from .json_values import Json
 
 DONE = b"[DONE]"
@@ -47,9 +48,11 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
                 return
             # The data's name comes first, since some gateways' event names are off by one frame.
             name = own_name if name is event else name
+    is_error = event == BARE_ERROR or "error" in (name, event, frame.get("object"))
     try:
-        if "error" in (name, event) or frame.get("error"):
-            answer.fail(provider_errors.read(frame, answer.status))
+        if is_error or frame.get("error"):
+            error = provider_errors.read(frame, answer.status)
+            answer.fail(error._replace(is_overlooked=_is_overlooked(event, frame, answer)))
         elif not (answer.shape and answer.shape.read_frame(name, frame, answer)):
             _read_in_other_dialects(name, event, frame, answer, has_data=has_data)
     except WRONG_TYPE:
@@ -63,6 +66,18 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
         answer.add_unread()
     if bedrock.METRICS in frame:
         answer.add_last_frame()
+
+
+def _is_overlooked(event: str, error: Json, answer: Answer) -> bool:
+    """Whether the SDK would pass over this error, and take what came before it for the answer."""
+    dialect = answer.dialect
+    if dialect is None or "error" in (event, error.get("type")):
+        return False
+    if event == BARE_ERROR:
+        return not dialect.has_bare_errors
+    if dialect.needs_error_event and answer.shape in (dialect, None):
+        return True
+    return error.get("object") == "error" and not error.get("error")
 
 
 def _read_in_other_dialects(

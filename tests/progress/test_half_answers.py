@@ -54,6 +54,13 @@ HALVES = {
     },
     **{reason: (CHAT, token() + choice(reason) + DONE) for reason in BROKE_OFF},
     "an error on a choice": (CHAT, token() + choice(error={"code": 502}) + DONE),
+    "an error outside any frame": (CHAT, token() + b'{"error": {"code": 503}}\n'),
+    "llama.cpp's error field": (CHAT, token() + b'error: {"code": 500}\n\n' + DONE),
+    "an error that is an object": (CHAT, token() + data({"object": "error", "code": 500}) + DONE),
+    "an error that Anthropic's SDK skips": (
+        MESSAGES,
+        speaker(MESSAGES).token("a") + data({"error": {"code": "500"}}),
+    ),
     "Cohere's": (COHERE, data({"type": "message-end", "delta": {"finish_reason": "ERROR"}})),
     "a document": (CHAT, document(finish_reason="abort")),
     "a long document": (CHAT, document("x" * 100_000, finish_reason="error")),
@@ -72,6 +79,15 @@ WHOLES = {
     "a late signature": (
         GEMINI,
         candidate({"text": "a"}, finishReason="STOP") + candidate({"thoughtSignature": "x"}),
+    ),
+    "a late signature of a thought": (
+        GEMINI,
+        candidate({"text": "a"}, finishReason="STOP")
+        + candidate({"text": "", "thought": True, "thoughtSignature": "x"}),
+    ),
+    "a late signature in chat": (
+        CHAT,
+        choice("stop", "a") + delta(extra_content={"google": {"thought_signature": "x"}}),
     ),
     "a bare done": (OLLAMA, LINE + b'{"done": true}\n'),
     "a tool's input": (MESSAGES, {"content": [CALL], "stop_reason": "tool_use"}),
@@ -102,6 +118,28 @@ def test_lines_that_are_labelled_as_one_document_are_not_half_of_one():
         assert (watched.is_misleading, watched.truncated, watched.error) == (False, False, None)
 
 
+@pytest.mark.parametrize("content_type", [JSON, "text/event-stream", "text/plain"])
+def test_their_last_line_says_how_they_ended(content_type):
+    def ends(last):
+        return readings(LINE * 100 + last, OLLAMA, content_type)
+
+    assert all(watched.is_misleading for watched in ends(LINE))
+    assert all(watched.truncated for watched in ends(LINE[:-2]))
+    assert all(watched.error.is_unknown for watched in ends(b'{"error": "It died"}\n'))
+    assert not any(each.error or each.truncated for each in ends(LINE.replace(b"false", b"true")))
+
+
+@pytest.mark.parametrize("separator", [b"\n", b"\r\n", b"\n \n"])
+@pytest.mark.parametrize("path", [CHAT, MESSAGES, RESPONSES])
+def test_frames_need_no_blank_line_between_them(path, separator):
+    """SDKs cannot read such a stream, but a program that reads it line by line can."""
+    say = speaker(path)
+    half, ending = say.token("a") + say.ping + say.token("b"), say.ending("ab")
+    for watched in readings((half + ending).replace(b"\n\n", separator), path):
+        assert watched.complete and not (watched.truncated or watched.is_misleading)
+    assert all(watched.truncated for watched in readings(half.replace(b"\n\n", separator), path))
+
+
 @pytest.mark.parametrize("expects_finish", [False, True])
 def test_chat_needs_a_finish_only_where_one_is_expected(expects_finish):
     for watched in readings(token() + DONE, CHAT, expects_finish=expects_finish):
@@ -121,13 +159,23 @@ def test_only_a_chat_stream_teaches_that_finishes_are_sent():
     "body",
     [
         token() + choice("error", error={"code": 400}) + DONE,
+        token() + choice("error", error={"message": "The prompt is too long"}) + DONE,
         document(finish_reason="error") | {"error": {"code": "context_length_exceeded"}},
     ],
-    ids=["stream", "document"],
+    ids=["stream", "no code", "document"],
 )
 def test_a_known_final_code_overrules_the_finish(body):
     for watched in readings(body, CHAT):
         assert not (watched.is_misleading or watched.error.is_transient or watched.error.is_unknown)
+
+
+def test_a_final_error_that_the_sdk_would_not_even_show_raises_but_is_not_sent_again(
+    serve, make_client
+):
+    handle = in_turn(sends(token(), b'error: {"code": 400}\n\n', DONE))
+    with pytest.raises(StreamTruncated) as caught:
+        make_client(rescue_until="end").fetch(serve(handle).url + CHAT)
+    assert (caught.value.call.state, len(handle.seen)) == ("provider_error", 1)
 
 
 def test_an_error_that_the_sdk_raises_is_left_to_it():
@@ -140,7 +188,11 @@ def test_an_error_that_the_sdk_raises_is_left_to_it():
 def test_geminis_bare_error_is_the_providers(end):
     error = json.dumps({"error": {"code": 400}}, indent=2).encode()
     for watched in readings(candidate({"text": "a"}) + error + end, GEMINI):
-        assert (watched.truncated, watched.error.code) == (False, "400")
+        assert (watched.is_misleading, watched.truncated, watched.error.code) == (
+            False,
+            False,
+            "400",
+        )
 
 
 def test_an_error_ends_geminis_array():

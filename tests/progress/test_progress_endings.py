@@ -279,7 +279,7 @@ def facts(watched):
     return watched.error and (
         watched.error.code,
         watched.error.is_transient,
-        watched.error.is_finish,
+        watched.error.is_overlooked,
     )
 
 

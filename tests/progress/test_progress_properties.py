@@ -27,6 +27,7 @@ PIECES = [
     *(data({"choices": [{"index": n, "finish_reason": "stop"}]}) for n in (0, 1)),
     *(b"\n", b"\r", b"\r\n", b":", b" ", b"data", b"data:", b"event: ping\n", b"event: x\n"),
     *(b"\xef\xbb\xbf", b"{}", b'{"response": "", "done": false}\n', b"x" * 4090),
+    *(token()[:-1], DONE[:-1], b"error: x\n"),
 ]
 bodies = st.lists(st.sampled_from(PIECES) | st.binary(max_size=6), max_size=25).map(b"".join)
 media_types = st.sampled_from(

@@ -62,7 +62,7 @@ def test_kinds_of_error(status, error, expected):
 )
 def test_a_bad_sample_is_an_unknown_error(document):
     error = error_in(document, path=GEMINI if "candidates" in document else CHAT)
-    assert error.is_unknown and not error.is_finish
+    assert error.is_unknown and not error.is_overlooked
 
 
 @pytest.mark.parametrize(("delay", "seconds"), [("6s", 6), ("0.35s", 0.35), ("soon", None)])

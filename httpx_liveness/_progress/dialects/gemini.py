@@ -6,6 +6,8 @@ from .. import envelope
 from ..answer import Answer, Block, Dialect
 from ..json_values import Json
 
+_SIGNATURE = {"thoughtSignature", "thought", "text"}
+
 
 def read_frame(name: str, frame: Json, answer: Answer) -> bool:
     if frame.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata")):
@@ -27,6 +29,8 @@ def _read_candidate(candidate: Json, answer: Answer) -> bool:
     for part in (candidate.get("content") or {}).get("parts") or ():
         if part.get("text") and not part.get("thought"):
             has_content = answer.write(Block.TEXT, part["text"], index)
+        elif part.get("thoughtSignature") and part.keys() <= _SIGNATURE and not part.get("text"):
+            answer.remark()  # It may come after the finish, and must not reopen the answer.
         else:
             block = Block.CALL if part.get("functionCall") else Block.OTHER
             has_content |= answer.add_delta(block, part, index)
@@ -47,4 +51,5 @@ GEMINI = Dialect(
     read_document,
     path="(?:models/(?P<model>[^/]+))?:(?P<stream>stream)?generateContent",
     has_choices=True,
+    has_bare_errors=True,
 )
