@@ -352,6 +352,8 @@ def _note_failure(race: State, one: AttemptState, failed: events.Failed, now: fl
     elif verdict.hint is not None and failed.queue_will_retry is None:
         race.not_before = {**race.not_before, one.target: now + verdict.hint}
     race.ruled_out += _ruled_out_by(race.policy, verdict, one.target)
+    if one.target == "spare" and not failed.queue_will_retry:
+        _keep_last_attempt_from_spare(race)
     if race.policy.backs_off and verdict.may_be_a_fixed_limit:
         yield from _look_for_a_fixed_limit(race, one.target, now - one.began)
 
@@ -379,6 +381,13 @@ def _count(race: State, failed: events.Failed) -> None:
         race.attempts_left += 1
     elif verdict.outlook == "unknown":
         race.attempts_left = min(race.attempts_left, 1)
+
+
+def _keep_last_attempt_from_spare(race: State) -> None:
+    """While the first origin's queue is paused, a broken spare could take every attempt, and so
+    fail a call that only had to wait."""
+    if race.attempts_left <= 1 and not race.running and "first" not in race.ruled_out:
+        race.ruled_out += ("spare",)
 
 
 def _is_turned_away(race: State, failed: events.Failed, now: float) -> bool:

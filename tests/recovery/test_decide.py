@@ -361,6 +361,13 @@ SPARE = {
         [paused, turn("spare"), turn("first")],
         Runs([0]),
     ),
+    "a spare that keeps failing leaves the last attempt to the first origin": (
+        QUEUE | BY_SETTING,
+        [paused, turn("spare"), status(500)]
+        + [paused, turn("spare"), status(500), timer] * 3
+        + [paused],
+        Asks(),
+    ),
     "a function gets no paused queue's call": (QUEUE | BY_FUNCTION, [paused], Asks()),
 }
 SIGNATURES = {
