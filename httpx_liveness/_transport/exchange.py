@@ -204,8 +204,10 @@ class Exchange:
             call.end_attempt(attempt, verdicts.COMPLETED)
         response = self.library.response(response, self.state.library, body)
         if attempt.info.origin != call.info.origin:
-            # The client would file the spare's cookies under the origin that it asked.
+            # The client would file the spare's cookies under the origin that it asked, and would
+            # follow the spare's redirect with that origin's keys.
             response.headers.pop("set-cookie", None)
+            response.headers.pop("location", None)
         response.extensions = Extensions(response.extensions, call)
         return response
 

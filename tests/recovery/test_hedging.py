@@ -27,6 +27,7 @@ from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
 from httpx_liveness._core.policy import Policy
 from httpx_liveness._policy import pace
 from httpx_liveness._policy.budget import budget_of
+from httpx_liveness._queue import window
 from httpx_liveness._transport.recovery import Recovery
 
 HEDGE = {"hedge_after": 0.1, "hedge_budget": 1}
@@ -433,6 +434,21 @@ def test_a_hedge_that_finds_no_budget_is_sent_when_there_is_some(provide, make_c
     assert len(provider.requests) == 1
     budget_of(provider.url).refund(0.1)
     assert httpx_liveness.status_of(hung.result(10)).hedge_won
+
+
+def test_the_spares_redirect_is_not_followed_with_the_first_origins_keys(
+    serve, make_client, monkeypatch
+):
+    monkeypatch.setattr(window, "_FIRST_SIZE", 1.0)
+    target = in_turn(sends(SECOND))
+    spare = serve(sends(b"", status=308, headers={"Location": serve(target).url + CHAT})).url
+    hosts = {"127.0.0.1": {"spare": {"base_url": spare + "/v1"}}}
+    client = make_client(rescue_until="end", hosts=hosts, max_attempts=1)
+    client.client.follow_redirects = True
+    url = serve(sends(b"{}", status=429, headers={"Retry-After": "30"})).url + CHAT
+    # The first call pauses the queue, so the only attempt of the second goes to the spare.
+    statuses = [client.fetch(url, headers=KEYS).status_code for _ in range(2)]
+    assert (statuses, target.seen) == ([429, 308], [])
 
 
 def test_the_spares_cookie_is_not_filed_under_the_first_origin(serve, connect):
