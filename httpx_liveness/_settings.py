@@ -262,6 +262,8 @@ def from_environment(environ: Mapping[str, str]) -> Layer:
             continue  # The latter are how `run` speaks to the processes that it starts.
         name, text = _VARIABLES.get(variable), environ.get(variable, "").strip()
         try:
+            if variable.upper() == f"{_PREFIX}SPARE":
+                raise ValueError("it belongs in an entry of hosts, in a file or in code")
             if name is None:
                 raise ValueError(f"there is no such setting{closest(variable.upper(), _VARIABLES)}")
             if name == "ledger":

@@ -105,6 +105,7 @@ def test_a_wrong_value_is_shown_with_what_is_expected(name, text, wanted, flag, 
         ("HTTPX_LIVENESS_STALL_TIMEOUT_SECONDS", "did you mean HTTPX_LIVENESS_STALL_TIMEOUT?"),
         ("httpx_liveness_reconnects", "did you mean HTTPX_LIVENESS_RECONNECTS?"),
         ("HTTPX_LIVENESS_LEDGER", "a path or off"),
+        ("HTTPX_LIVENESS_SPARE", "belongs in an entry of hosts"),
     ],
 )
 def test_a_variable_that_would_do_nothing_warns(variable, message):
