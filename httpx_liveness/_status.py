@@ -89,6 +89,8 @@ class CallStatus:
     """If the caller got a spare's response, the model that was sent to the spare."""
     stopped_at_length: bool = False
     """Whether the answer stopped at a limit on its length."""
+    hedges_sent: int = 0
+    """Those of `requests_sent` that were hedges."""
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ class MetricsHook:
 
         totals = {
             self._refused: call.requests_refused,
-            self._hedges_sent: call.hedged,
+            self._hedges_sent: call.hedges_sent,
             self._hedges_won: call.hedge_won,
         }
         # Events from two threads can arrive out of order, and a total must never fall.

@@ -81,7 +81,7 @@ class Group:
     def add_ended(self, entry: Entry, exceeded: frozenset[str]) -> None:
         """The program sent the call here."""
         call = entry.call
-        self.hedges_sent += call.hedged
+        self.hedges_sent += call.hedges_sent
         self.hedges_won += call.hedge_won
         self.from_0_1_0 += entry.is_from_0_1_0
         self.has_get |= call.method == "GET"

@@ -151,6 +151,7 @@ def _entry(record: dict[str, Any]) -> Entry | None:
         call[name] = value
     if "requests_sent" not in record["call"]:
         call["requests_sent"] += call["hedged"]
+    call["hedges_sent"] = call["hedges_sent"] or int(call["hedged"])  # Older lines have no count.
     detail, interval = record.get("detail"), record.get("heartbeat_interval")
     first_progress, first_id = record.get("first_progress_seconds"), record.get("first_call_id")
     return Entry(

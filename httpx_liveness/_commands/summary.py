@@ -36,7 +36,7 @@ class Summary:
 
     def _add(self, entry: Entry, now: float) -> None:
         call = entry.at(now)
-        counts = Counter(hedges_sent=int(call.hedged), hedges_won=int(call.hedge_won))
+        counts = Counter(hedges_sent=call.hedges_sent, hedges_won=int(call.hedge_won))
         counts["requests_refused"] = call.requests_refused
         name = self._name(origin_of(call), call.model)
         if not call.active:

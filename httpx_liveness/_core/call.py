@@ -298,6 +298,7 @@ class Call:
             requests_refused=len(refused) + race.queued_refusals,
             served_model=attempt.info.model if is_from_spare else None,
             stopped_at_length=progress.stopped_at_length,
+            hedges_sent=race.hedges,
         )
 
 

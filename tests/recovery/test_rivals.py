@@ -7,6 +7,7 @@ import tracemalloc
 
 import pytest
 from support.bodies import DONE, ROLE, in_turn, plays, sends, silent, token
+from support.checks import python
 from support.clients import CHAT, eventually
 
 from httpx_liveness import status_of
@@ -128,3 +129,13 @@ def test_without_require_complete_a_hedge_with_no_ending_can_win(serve, make_cli
     handle = in_turn(sends(token("half"), then="pause"), sends(token("no ending")))
     client = make_client(**HEDGED | {"hedge_after": 0.3}, require_complete=False)
     assert client.fetch(serve(handle).url + CHAT).body == token("no ending")
+
+
+def test_every_hedge_of_a_call_is_counted(serve, make_client, tmp_path):
+    ledger = tmp_path / "calls.jsonl"
+    client = make_client(rescue_until="end", hedge_after=0.1, hedge_budget=1, ledger=ledger)
+    status = status_of(client.fetch(serve(in_turn(silent, silent, sends(WHOLE))).url + CHAT))
+    client.close()
+    assert status.hedges_sent == status.requests_sent - 1 >= 2
+    report = python("-m", "httpx_liveness", "report", str(ledger)).stdout
+    assert f"{status.hedges_sent} hedges sent, 1 won" in report

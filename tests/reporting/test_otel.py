@@ -63,13 +63,13 @@ def test_time_to_first_output_is_recorded_once_for_a_call_that_had_any(reader):
 
 
 def test_a_hedge_counts_once_when_sent_and_once_if_it_wins(reader):
-    reader.hook(event("a", "call_hedged", hedged=True))
+    reader.hook(event("a", "call_hedged", hedges_sent=1))
     assert (total(reader, "hedge.sent"), total(reader, "hedge.won")) == (1, 0)
-    reader.hook(event("a", "response_started", hedged=True, hedge_won=True))
-    reader.hook(event("a", "call_finished", hedged=True, hedge_won=True))
-    reader.hook(event("its call_hedged was dropped", "call_finished", hedged=True))
+    reader.hook(event("a", "response_started", hedges_sent=2, hedge_won=True))
+    reader.hook(event("a", "call_finished", hedges_sent=2, hedge_won=True))
+    reader.hook(event("its call_hedged was dropped", "call_finished", hedges_sent=1))
     reader.hook(event("plain", "call_finished"))
-    assert (total(reader, "hedge.sent"), total(reader, "hedge.won")) == (2, 1)
+    assert (total(reader, "hedge.sent"), total(reader, "hedge.won")) == (3, 1)
 
 
 def test_rescues_are_counted_by_cause_and_an_error_behind_a_200_is_an_error(reader):
