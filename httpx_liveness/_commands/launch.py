@@ -60,9 +60,7 @@ def _head(path: str) -> bytes:
 
 def _executable(name: str) -> str | None:
     """None if it is for Python to run, or to complain of."""
-    if os.path.isfile(os.path.join(name, "__main__.py")):
-        return None
-    if not os.path.isfile(name):
+    if not os.path.isfile(name):  # A project's command often has the name of its package's folder.
         return shutil.which(name)
     if name.lower().endswith(_SCRIPTS) or not os.access(name, os.X_OK):
         return None

@@ -1,6 +1,7 @@
 """`run` guards a program, which cannot otherwise tell that it is there."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -84,6 +85,16 @@ def test_the_program_sees_what_it_would_without_us(options, program, start, tmp_
     )
     assert "typed" in alone.stdout
     assert (guarded.stdout, guarded.stderr, guarded.returncode) == (alone.stdout, alone.stderr, 1)
+
+
+@posix_only
+def test_a_command_comes_before_a_package_of_the_same_name(start, tmp_path, monkeypatch):
+    for name, says in (("myapp/__main__.py", "package"), ("bin/myapp", "command")):
+        (path := tmp_path / name).parent.mkdir()
+        path.write_text(f"#!{sys.executable}\nprint({says!r})")
+        path.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    assert [start(*RUN, name).stdout for name in ("myapp", "./myapp")] == ["command\n", "package\n"]
 
 
 @pytest.mark.parametrize("spelling", [["-Om", "httpx_liveness"], ["-Omhttpx_liveness"]])
