@@ -72,7 +72,7 @@ def _updated(earlier: Patterns, later: Patterns) -> Patterns:
     result, known = list(earlier), dict(earlier)
     for pattern, layer in later:
         names = [name for name, _ in result]
-        wider = next((name for name in names if name in known and fnmatchcase(pattern, name)), None)
+        wider = next((name for name in names if name in known and _covers(name, pattern)), None)
         if pattern in known:
             result[names.index(pattern)] = (pattern, known[pattern] | layer)
         elif wider is not None:
@@ -80,3 +80,8 @@ def _updated(earlier: Patterns, later: Patterns) -> Patterns:
         else:
             result.append((pattern, layer))
     return result
+
+
+def _covers(wider: str, pattern: str) -> bool:
+    """A `*` stands for text of any length, so each is made too long for any `?` to match it."""
+    return fnmatchcase(pattern.replace("*", "*" * (len(wider) + 1)), wider)

@@ -93,6 +93,12 @@ def test_patterns_merge_by_setting(kind, earlier, later, for_a, for_b):
     assert [merged.settings_for(name, name) for name in "ab"] == [for_a, for_b]
 
 
+def test_a_later_pattern_takes_nothing_from_a_narrower_one():
+    earlier = Tables.checked({}, None, {"gpt-?": END})
+    merged = earlier.updated(Tables.checked({}, None, {"gpt-*": NAMED}))
+    assert merged.settings_for("host", "gpt-4o") == NAMED
+
+
 @pytest.mark.parametrize("prelude", ["", "import httpx"])
 def test_install_under_run_keeps_the_flags(prelude, provide, tmp_path):
     program = f"""
