@@ -87,9 +87,9 @@ def _given_by_run(text: str) -> _Given:
 
 
 def _holds_all_answers(tables: Tables, from_variables: Layer) -> bool:
-    default = (from_variables | tables.base).get("rescue_until")
-    others = (layer.get("rescue_until", default) for _, layer in tables.hosts + tables.models)
-    return {default, *others} == {"end"}
+    default = from_variables | tables.base
+    layers = [default, *(default | layer for _, layer in tables.hosts + tables.models)]
+    return all(one.get("rescue_until") == "end" and one.get("enforce", True) for one in layers)
 
 
 class _Installation:

@@ -29,6 +29,7 @@ def test_langchains_timers_are_off_only_while_every_answer_is_held(ask):
         "again": [0, 0],
         "by variable": [8, 0],
         "but for one host": [120, 120],
+        "not enforced": [120, 120],
         "uninstalled": [120, 120],
         "for one host": [120, 120],
     }
