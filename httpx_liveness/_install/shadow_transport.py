@@ -49,6 +49,8 @@ class ShadowTransport(TransportBase[Any, Any]):
         # The pool has its own context and proxy. This context goes unused, and is quick to make.
         super().__init__(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), trust_env=False, **arguments)
         connections = (older or self)._state.pool
+        # Our connections carry one call each, where httpcore's HTTP/2 carries a hundred.
+        connections.http2_factor = 100
         self._state = dataclasses.replace(
             self._state,
             pool=connections,

@@ -125,6 +125,10 @@ class Lease:
         if pool := self._pool:
             pool.let_keep(self)
 
+    def note_http2(self) -> None:
+        if pool := self._pool:
+            pool.widen_for_http2()
+
     def attach(self, connection: Connection) -> None:
         previous, self._connection = self._connection, connection
         if previous:
@@ -196,9 +200,12 @@ class Pool(StandIn):
     step on one of them, and a connection is taken by `pop`, at which only one taker can succeed.
     """
 
+    http2_factor = 1
+    """What the limit on connections is multiplied by, once a server has agreed to HTTP/2."""
+
     def __init__(self, limits: PoolLimits, options: SocketOptions) -> None:
         self._options = options
-        self._max = _or_unlimited(limits.max_connections)
+        self._max = self._max_as_given = _or_unlimited(limits.max_connections)
         self._max_idle = _or_unlimited(limits.max_keepalive_connections)
         self._expiry = _or_unlimited(limits.keepalive_expiry)
         self._wires: weakref.WeakSet[Wire] = weakref.WeakSet()
@@ -235,6 +242,11 @@ class Pool(StandIn):
                 if give_up:
                     self._borrowers[lease] = give_up
             return lease in self._holders
+
+    def widen_for_http2(self) -> None:
+        self._max = self._max_as_given * self.http2_factor
+        if self._queue:
+            self._grant()
 
     def let_keep(self, lease: Lease) -> None:
         self._borrowers.pop(lease, None)

@@ -176,10 +176,8 @@ def lend_pool(pool: object, borrower: object) -> None:
 
 def pool_arguments(pool: object, library: ModuleType) -> dict[str, Any]:
     """Those arguments of a stock transport that its pool does not apply to a connection."""
-    # Our connections carry one call each, where httpcore's HTTP/2 carries a hundred.
-    calls_each = 100 if _require(pool, "_http2") else 1
     limits = library.Limits(
-        max_connections=_require(pool, "_max_connections") * calls_each,
+        max_connections=_require(pool, "_max_connections"),
         max_keepalive_connections=_require(pool, "_max_keepalive_connections"),
         keepalive_expiry=_require(pool, "_keepalive_expiry"),
     )

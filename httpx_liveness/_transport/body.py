@@ -261,6 +261,8 @@ def follow(
         is_tunnel = method == b"CONNECT" and exchange.request.method != "CONNECT"
         if (wire := attempt.wire) and not is_tunnel:
             wire.note_protocol(http2=step.startswith("http2"))
+            if wire.is_http2:
+                attempt.lease.note_http2()
             attempt.send_started()
     elif step == "http2.receive_response_headers.started":
         attempt.request_sent()

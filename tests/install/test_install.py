@@ -249,12 +249,24 @@ def test_socket_options_and_pool_limits_are_the_transports(provide, stock, kind)
     stream.close()
 
 
-def test_calls_that_http2_would_put_on_one_connection_do_not_wait(provide, plain):
+def test_calls_that_http2_would_put_on_one_connection_do_not_wait(plain, authority, tmp_path):
+    install()
+    client = plain(http2=True, limits=httpx.Limits(max_connections=1), verify=authority.client())
+    with programs.hypercorn(authority.write(tmp_path)[1]) as port:
+        url = f"https://127.0.0.1:{port}/pings{CHAT}"
+        with (
+            client.stream("POST", url, json=STREAM),
+            client.stream("POST", url, json=STREAM) as second,
+        ):
+            assert (second.http_version, len(calls())) == ("HTTP/2", 2)
+
+
+def test_but_the_limit_holds_for_a_server_that_has_no_http2(provide, plain):
     url = provide("comment_pings").url + CHAT
     install()
-    client = plain(http2=True, limits=httpx.Limits(max_connections=1), timeout=1)
-    with client.stream("POST", url, json=STREAM), client.stream("POST", url, json=STREAM) as second:
-        assert second.status_code == 200
+    client = plain(http2=True, limits=httpx.Limits(max_connections=1))
+    with client.stream("POST", url, json=STREAM), pytest.raises(httpx.PoolTimeout):
+        client.post(url, json=STREAM, timeout=httpx.Timeout(5, pool=0.1))
 
 
 @posix_only
