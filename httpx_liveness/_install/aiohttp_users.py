@@ -34,12 +34,12 @@ def _warn(host: str, library: str, error: Exception, advice: str) -> None:
 
 async def send_for_litellm(send: Method, transport: Any, request: httpx.Request) -> object:
     """For its httpx transport that is built on aiohttp."""
-    installed = ambient.installed
-    if installed is None or not is_selected(request, installed.host_patterns):
+    patterns = (pattern for each in ambient.in_force() for pattern in each.host_patterns)
+    if ambient.installed is None or not is_selected(request, patterns):
         return await send(transport, request)
     try:
         twin = _litellm_twin(transport, library_of(request))
-        client = await twin.client_for(request.url, transport._ssl_verify)
+        client = await twin.client_for(request, transport._ssl_verify)
         map_errors = sys.modules[LITELLM].map_aiohttp_exceptions
     except (Unmovable, AttributeError) as error:
         advice = "To put it on httpx, set DISABLE_AIOHTTP_TRANSPORT=True."
@@ -93,8 +93,9 @@ class GenaiSession:
         if ambient.installed is None or sync_client is None or not isinstance(body, bytes):
             return on_aiohttp()
         library = library_of(sync_client)
-        request = library.Request(method, url, headers=_AIOHTTP_HEADERS, content=body)
-        request.headers.update(arguments.get("headers"))
+        headers = library.module.Headers(_AIOHTTP_HEADERS)
+        headers.update(library.module.Headers(arguments.get("headers"), encoding="utf-8"))
+        request = library.Request(method, url, headers=headers.raw, content=body)
         if not is_selected(request, ()):  # Its code for files reads only aiohttp's responses.
             return on_aiohttp()
         return self._send(request, arguments, on_aiohttp)
@@ -111,7 +112,7 @@ class GenaiSession:
                 raise Unmovable(f"async_client_args has {min(unknown)}")
             proxy, total = arguments.get("proxy"), arguments["timeout"].total
             twin = Twin.of(self._session, library_of(request), lambda url: proxy)
-            client = await twin.client_for(request.url, arguments.get("ssl"))
+            client = await twin.client_for(request, arguments.get("ssl"))
         except (Unmovable, AttributeError, KeyError) as error:
             advice = "To put it on httpx, give genai.Client an httpx_async_client in http_options."
             _warn(request.url.host, "google-genai", error, advice)

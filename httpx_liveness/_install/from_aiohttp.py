@@ -12,6 +12,7 @@ import asyncio
 import contextlib
 import functools
 import math
+import re
 import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -24,6 +25,7 @@ import anyio
 from .._errors import LivenessError
 from .._network import stock
 from .._transport.library import Library, library_of, system_errors
+from .hooks import GUARD_ARGUMENTS, STANDS_IN
 
 if TYPE_CHECKING:
     import httpx
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 aiohttp: Any = sys.modules["aiohttp"]  # Only a library that uses it leads here.
+
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Unmovable(Exception):
@@ -100,8 +104,12 @@ class Twin:
 
         return stock.kept_on(session, make)
 
-    async def client_for(self, url: httpx.URL, tls: object) -> httpx.AsyncClient:
+    async def client_for(self, request: httpx.Request, tls: object) -> httpx.AsyncClient:
         """`tls` is aiohttp's argument `ssl`. Raises `Unmovable`."""
+        url = request.url
+        # Both libraries refuse these, but httpx's error would quote the value, which may be a key.
+        if any(_CONTROL_CHARACTER.search(value) for _, value in request.headers.raw):
+            raise Unmovable("a header has a control character")
         if tls is not False and not isinstance(tls, ssl.SSLContext):
             raise Unmovable("its ssl argument is neither an SSLContext nor False")
         if self._trusts_environment:  # That reads files, which aiohttp also does on a thread.
@@ -109,7 +117,7 @@ class Twin:
         else:
             proxy = self._look_up(url)
         self._proxies[url.scheme, url.netloc] = proxy
-        if not _is_usable(proxy):
+        if not self._is_usable(proxy):
             raise Unmovable("its proxy is not an http:// one")
 
         if tls is not self._tls:  # google-genai makes a new context after each failure.
@@ -133,6 +141,8 @@ class Twin:
             found, login = aiohttp.helpers.get_env_proxy_for_url(aiohttp.helpers.URL(str(url)))
         except LookupError:
             return None
+        except ValueError:
+            raise Unmovable("its proxy's URL is malformed") from None
         return str(found.with_user(login.login).with_password(login.password) if login else found)
 
     def _proxy_of(self, url: httpx.URL) -> str | None:
@@ -154,11 +164,20 @@ class Twin:
         client: httpx.AsyncClient = module.AsyncClient(
             transport=module.MockTransport(refuse), trust_env=False, max_redirects=10
         )
+        setattr(client, GUARD_ARGUMENTS, STANDS_IN)
         # Another origin is either exempt from the proxies, or goes the way of any unknown host.
         unknown = (module.URL(f"{scheme}://host.invalid") for scheme in ("http", "https"))
-        for proxy in filter(_is_usable, [None, *map(self._proxy_of, unknown)]):
+        for proxy in filter(self._is_usable, [None, *map(self._proxy_of, unknown)]):
             self._mount(client, proxy)
         return client
+
+    def _is_usable(self, proxy: str | None) -> bool:
+        """aiohttp speaks no SOCKS, and checks an HTTPS proxy's certificate by other rules."""
+        module = self._library.module
+        try:
+            return proxy is None or module.URL(proxy).scheme == "http"
+        except module.InvalidURL:
+            return False
 
     def _mount(self, client: httpx.AsyncClient, proxy: str | None) -> None:
         rule, mounts = _ProxyRule(proxy, self._proxy_of), stock.mounts_of(client)
@@ -186,6 +205,9 @@ class Twin:
             total: aiohttp's timeout of that name, for the headers and the body together.
             around: The library's own treatment of aiohttp's errors.
         """
+        # h11 refuses white space around a value, as after a pasted key. Servers ignore it.
+        stripped = [(name, value.strip(b" \t")) for name, value in request.headers.raw]
+        request.headers = type(request.headers)(stripped)
         waits = _Waits(request, total, around, is_proxied=bool(self._proxy_of(request.url)))
         response = await waits.run(
             client.send(request, stream=True, follow_redirects=follow_redirects)
@@ -194,11 +216,6 @@ class Twin:
         body: Any = self._library.stream_class(_Body)(response.stream, waits)
         response.stream = body
         return response
-
-
-def _is_usable(proxy: str | None) -> bool:
-    """aiohttp speaks no SOCKS, and checks an HTTPS proxy's certificate by other rules."""
-    return proxy is None or proxy.lower().startswith("http://")
 
 
 class _Waits:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 GUARD_ARGUMENTS = "_httpx_liveness"
 """The attribute in which a client that was given to `guard` has the arguments."""
+STANDS_IN = object()
+"""That attribute's value on a client of ours, which takes over the request of the client above."""
 
 _UNWATCHED = contextlib.nullcontext()
 
@@ -116,7 +118,9 @@ class Hooks:
     def _sending(self, client: object) -> contextlib.AbstractContextManager[None]:
         """A transport may send through a client of its own, which `guard` was not given."""
         arguments = getattr(client, GUARD_ARGUMENTS, None)
-        return _UNWATCHED if arguments is ambient.guarding.get() else _guarding(arguments)
+        if arguments is STANDS_IN or arguments is ambient.guarding.get():
+            return _UNWATCHED
+        return _guarding(arguments)
 
     def _watching(
         self, client: object, request: httpx.Request

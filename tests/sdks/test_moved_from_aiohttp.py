@@ -20,7 +20,7 @@ from litellm.llms.custom_httpx import http_handler
 from support import programs
 from support.bodies import data, hangs_up, in_turn, repeats, sends, silent
 
-from httpx_liveness import StreamStalled, find_error, install, uninstall
+from httpx_liveness import StreamStalled, find_error, guard, install, uninstall
 from httpx_liveness._install import unguarded
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -155,6 +155,43 @@ def test_a_tunnel(library, login, requests, compare, serve, authority, tmp_path,
     with programs.tinyproxy(tmp_path) as port:
         monkeypatch.setenv("HTTPS_PROXY", f"http://{login}@127.0.0.1:{port}")
         assert len(where(compare(lambda: ASK[library](url), origin=origin))) == requests
+
+
+@pytest.mark.parametrize(
+    ("library", "value", "stays_because"),
+    [
+        *((library, "pasted ", None) for library in LIBRARIES),
+        ("genai", "José", None),
+        *((library, "pasted\n", "a header") for library in LIBRARIES),
+    ],
+)
+def test_a_header_that_httpx_would_refuse(library, value, stays_because, compare, serve):
+    origin = in_turn(answers)
+    url, name = serve(origin).url, {"litellm": "extra_headers", "genai": "headers"}[library]
+    headers = {name: {"Cookie": value}}
+    outcome = compare(lambda: ASK[library](url, **headers), stays_because, origin=origin)
+    assert (outcome.result == ["Hi"]) is (stays_because is None)
+
+
+def test_a_litellm_client_that_was_given_to_guard_keeps_its_settings(serve):
+    async def ask():
+        handler = http_handler.AsyncHTTPHandler()
+        guard(handler.client, stall_timeout=0.3)
+        async with handler.client:
+            await through_litellm(serve(pads).url, client=handler)
+
+    install(max_call_seconds=5)
+    with pytest.raises(litellm.Timeout) as caught:
+        asyncio.run(ask())
+    assert isinstance(find_error(caught.value), StreamStalled)
+
+
+def test_a_malformed_proxy_that_the_call_does_not_use(compare, serve, monkeypatch):
+    origin = in_turn(answers)
+    url = serve(origin).url
+    monkeypatch.setenv("HTTP_PROXY", "http://me:pa#ss@127.0.0.1:9")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert compare(lambda: through_litellm(url), origin=origin).result == ["Hi"]
 
 
 def test_genais_own_proxy_argument_wins(compare, serve, monkeypatch):
