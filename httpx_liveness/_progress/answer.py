@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._runtime.clock import Stamp
 from . import envelope, provider_errors
+from .framing import BARE_ERROR
 from .json_values import Json
 from .provider_errors import ProviderError
 from .repeats import Repeats
@@ -23,6 +24,10 @@ _LENGTH_REASONS = (
     *("length", "model_length", "max_tokens", "max_output_tokens", "incomplete"),
     *("model_context_window_exceeded", "error_limit"),
 )
+
+
+def _is_in_a_frame(event: str, error: Json) -> bool:
+    return event != BARE_ERROR
 
 
 class Dialect(NamedTuple):
@@ -50,10 +55,8 @@ class Dialect(NamedTuple):
     """Whether a request can ask for several answers at once."""
     ends_with_done: bool = False
     """Whether `[DONE]` is its own last frame. Gateways append one to other dialects too."""
-    has_bare_errors: bool = False
-    """Whether its SDK sees an error that comes in SSE as plain JSON, outside any frame."""
-    needs_error_event: bool = False
-    """Whether its SDK sees an error only in a frame with the name `error`."""
+    shows_error: Callable[[str, Json], bool] = _is_in_a_frame
+    """Whether its SDK raises or shows an error, given the error's event name and its data."""
 
 
 class Block(enum.Enum):

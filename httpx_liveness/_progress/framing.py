@@ -120,9 +120,10 @@ class ServerSentEvents(Lines):
         self._event, self._stray = "", b""
         self._data.clear()
         # Gemini reports a failure as plain JSON, and llama.cpp has put it in a field `error`.
-        is_error = stray.startswith(b"error:") or (stray.startswith(b"{") and b'"error"' in stray)
-        if is_error and not data:
-            return [(BARE_ERROR, stray.removeprefix(b"error:"))]
+        if stray.startswith(b"error:"):
+            stray = b'{"error":%b}' % stray.removeprefix(b"error:")
+        if not data and stray.startswith(b"{") and b'"error"' in stray:
+            return [(BARE_ERROR, stray)]
         return [(event, data[:-1])] if event or data else []
 
     def data_held(self) -> int:

@@ -48,11 +48,9 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
                 return
             # The data's name comes first, since some gateways' event names are off by one frame.
             name = own_name if name is event else name
-    is_error = event == BARE_ERROR or "error" in (name, event, frame.get("object"))
     try:
-        if is_error or frame.get("error"):
-            error = provider_errors.read(frame, answer.status)
-            answer.fail(error._replace(is_overlooked=_is_overlooked(event, frame, answer)))
+        if "error" in (name, event, frame.get("object")) or frame.get("error"):
+            _read_error(event, frame, answer)
         elif not (answer.shape and answer.shape.read_frame(name, frame, answer)):
             _read_in_other_dialects(name, event, frame, answer, has_data=has_data)
     except WRONG_TYPE:
@@ -68,16 +66,22 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
         answer.add_last_frame()
 
 
+def _read_error(event: str, frame: Json, answer: Answer) -> None:
+    is_overlooked = _is_overlooked(event, frame, answer)
+    if not (is_overlooked and answer.finished):  # Otherwise the program gets a whole answer.
+        error = provider_errors.read(frame, answer.status)
+        answer.fail(error._replace(is_overlooked=is_overlooked))
+
+
 def _is_overlooked(event: str, error: Json, answer: Answer) -> bool:
     """Whether the SDK would pass over this error, and take what came before it for the answer."""
     dialect = answer.dialect
-    if dialect is None or "error" in (event, error.get("type")):
+    if dialect is None:
         return False
-    if event == BARE_ERROR:
-        return not dialect.has_bare_errors
-    if dialect.needs_error_event and answer.shape in (dialect, None):
-        return True
-    return error.get("object") == "error" and not error.get("error")
+    # If the frames speak another dialect than the path, the program is not using that one's SDK.
+    if answer.shape not in (dialect, None):
+        return event == BARE_ERROR
+    return not dialect.shows_error(event, error)
 
 
 def _read_in_other_dialects(

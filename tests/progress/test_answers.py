@@ -217,7 +217,10 @@ SAID = {"message": "my prompt"}
 ERRORS = {
     CHAT: (data({"error": {"code": "c0", **SAID}}) + DONE, "c0"),
     "/v1/responses": (event("response.failed", response={"error": {"code": "c1", **SAID}}), "c1"),
-    "/v1/messages": (event("error", error={"type": "api_error", **SAID}), "api_error"),
+    "/v1/messages": (
+        b"event: error\n" + data({"error": {"type": "api_error", **SAID}}),
+        "api_error",
+    ),
     GEMINI: (data({"error": {"code": 503, **SAID}}), "503"),
     "/v1beta/interactions": (data({"event_type": "error", "error": {"code": "c2", **SAID}}), "c2"),
     "/api/chat": (b'{"error": "my prompt"}\n', ""),

@@ -61,6 +61,11 @@ HALVES = {
         MESSAGES,
         speaker(MESSAGES).token("a") + data({"error": {"code": "500"}}),
     ),
+    "Anthropic's own error with no event": (
+        MESSAGES,
+        speaker(MESSAGES).token("a") + data({"type": "error", "error": {"type": "api_error"}}),
+    ),
+    "an error event in chat": (CHAT, token() + b"event: error\n" + data({"code": 500}) + DONE),
     "Cohere's": (COHERE, data({"type": "message-end", "delta": {"finish_reason": "ERROR"}})),
     "a document": (CHAT, document(finish_reason="abort")),
     "a long document": (CHAT, document("x" * 100_000, finish_reason="error")),
@@ -89,6 +94,8 @@ WHOLES = {
         CHAT,
         choice("stop", "a") + delta(extra_content={"google": {"thought_signature": "x"}}),
     ),
+    "a field with no error": (CHAT, token() + b"error: null\n\n" + choice("stop") + DONE),
+    "a line with no error": (CHAT, token() + b'{"error": null}\n\n' + choice("stop") + DONE),
     "a bare done": (OLLAMA, LINE + b'{"done": true}\n'),
     "a tool's input": (MESSAGES, {"content": [CALL], "stop_reason": "tool_use"}),
     "a field of another type": (CHAT, token() + data({"choices": [{"delta": "a"}]}) + DONE),
@@ -176,6 +183,12 @@ def test_a_final_error_that_the_sdk_would_not_even_show_raises_but_is_not_sent_a
     with pytest.raises(StreamTruncated) as caught:
         make_client(rescue_until="end").fetch(serve(handle).url + CHAT)
     assert (caught.value.call.state, len(handle.seen)) == ("provider_error", 1)
+
+
+@pytest.mark.parametrize("last", [b"", DONE])
+def test_an_error_that_the_sdk_skips_does_not_spoil_a_whole_answer(last):
+    body = choice("stop", "a") + last + b'{"error": {"code": 500}}\n\n'
+    assert not any(each.error or each.truncated for each in readings(body, CHAT))
 
 
 def test_an_error_that_the_sdk_raises_is_left_to_it():

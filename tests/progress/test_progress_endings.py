@@ -284,8 +284,8 @@ def facts(watched):
 
 
 ERRORS = [
-    (MESSAGES, event("error", error={"type": "overloaded_error"}), "overloaded_error", True),
-    (MESSAGES, event("error", error={"type": "permission_error"}), "permission_error", False),
+    (MESSAGES, b"event: error\n" + error(type="overloaded_error"), "overloaded_error", True),
+    (MESSAGES, b"event: error\n" + error(type="permission_error"), "permission_error", False),
     (MESSAGES, b'event: error\ndata: {"code": 500, "type": "server_error"}\n\n', "500", True),
     (RESPONSES, event("error", code="server_is_overloaded"), "server_is_overloaded", True),
     (RESPONSES, failed("vector_store_timeout"), "vector_store_timeout", True),

@@ -58,5 +58,5 @@ ANTHROPIC = Dialect(
     read_frame,
     read_document,
     path="/messages|(?:/models/(?P<model>[^/]+))?:(?P<stream>stream)?rawPredict",
-    needs_error_event=True,
+    shows_error=lambda event, error: event == "error",
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .. import envelope, provider_errors
 from ..answer import Answer, Block, Dialect
+from ..framing import BARE_ERROR
 from ..json_values import Json
 
 
@@ -71,4 +72,5 @@ CHAT = Dialect(
     sure_path="/(?:chat|v1|v1/agents)/completions",
     has_choices=True,
     ends_with_done=True,
+    shows_error=lambda event, error: event != BARE_ERROR and "error" in error,
 )
