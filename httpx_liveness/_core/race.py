@@ -87,6 +87,7 @@ class State:
     last_sent_at: float = -inf
     resends: int = 0
     hedges: int = 0
+    failures_at_spare: int = 0
 
     # What is to be sent next.
     asking: tuple[Target, ...] = ()
@@ -243,6 +244,11 @@ def _take_turn(race: State, turn: events.TurnGiven, now: float) -> Effects:
 def _usable(race: State, last: Target) -> list[Target]:
     """The targets that are left, beginning with the one that the last attempt did not go to."""
     targets = [target for target in race.valid_until if target not in race.ruled_out]
+    # A broken spare must not use up the attempts of a call that only has to wait for its turn. So
+    # once it has failed, it gets at most half of them, for as long as the first origin is left.
+    failures = race.failures_at_spare
+    if "first" in targets and failures and failures + 1 > race.policy.max_attempts / 2:
+        return ["first"]
     return sorted(targets, key=lambda target: target == last)
 
 
@@ -345,15 +351,13 @@ def _note_failure(race: State, one: AttemptState, failed: events.Failed, now: fl
     if race.failure is None or not one.is_hedge:
         race.failure, race.failed_target = failed, one.target
 
-    _count(race, failed)
+    _count(race, one, failed)
     is_turned_away = _is_turned_away(race, failed, now)
     if is_turned_away:
         race.ruled_out += (one.target,)
     elif verdict.hint is not None and failed.queue_will_retry is None:
         race.not_before = {**race.not_before, one.target: now + verdict.hint}
     race.ruled_out += _ruled_out_by(race.policy, verdict, one.target)
-    if one.target == "spare" and not failed.queue_will_retry:
-        _keep_last_attempt_from_spare(race)
     if race.policy.backs_off and verdict.may_be_a_fixed_limit:
         yield from _look_for_a_fixed_limit(race, one.target, now - one.began)
 
@@ -370,24 +374,19 @@ def _note_failure(race: State, one: AttemptState, failed: events.Failed, now: fl
         yield events.SetTimer()
 
 
-def _count(race: State, failed: events.Failed) -> None:
+def _count(race: State, one: AttemptState, failed: events.Failed) -> None:
     """Every attempt was counted when it was sent. One that cost the provider nothing is free."""
     verdict = failed.verdict
     if failed.queue_will_retry is not None:
         race.queued_refusals += 1
-        race.attempts = tuple(one for one in race.attempts if one is not failed.attempt)
+        race.attempts = tuple(other for other in race.attempts if other is not failed.attempt)
     is_free = failed.queue_will_retry and race.policy.max_attempts > 1
     if is_free or verdict.cause == "circuit_open":
         race.attempts_left += 1
-    elif verdict.outlook == "unknown":
+        return
+    race.failures_at_spare += one.target == "spare"
+    if verdict.outlook == "unknown":
         race.attempts_left = min(race.attempts_left, 1)
-
-
-def _keep_last_attempt_from_spare(race: State) -> None:
-    """While the first origin's queue is paused, a broken spare could take every attempt, and so
-    fail a call that only had to wait."""
-    if race.attempts_left <= 1 and not race.running and "first" not in race.ruled_out:
-        race.ruled_out += ("spare",)
 
 
 def _is_turned_away(race: State, failed: events.Failed, now: float) -> bool:

@@ -361,12 +361,15 @@ SPARE = {
         [paused, turn("spare"), turn("first")],
         Runs([0]),
     ),
-    "a spare that keeps failing leaves the last attempt to the first origin": (
+    "a spare that keeps failing leaves most attempts to the first origin": (
         QUEUE | BY_SETTING,
-        [paused, turn("spare"), status(500)]
-        + [paused, turn("spare"), status(500), timer] * 3
-        + [paused],
+        [paused, turn("spare"), status(500)] * 2 + [timer, paused],
         Asks(),
+    ),
+    "but gets them if that one gives up": (
+        QUEUE | BY_SETTING,
+        [paused, turn("spare"), status(500)] * 2 + [turned_away, timer],
+        Asks("spare"),
     ),
     "a function gets no paused queue's call": (QUEUE | BY_FUNCTION, [paused], Asks()),
 }
