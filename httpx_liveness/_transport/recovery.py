@@ -74,7 +74,7 @@ class Recovery(Generic[BodyT]):
     _owner_waits = False
     _has_said_waiting = False
     _last_failure: Verdict | None = None
-    _last_error_name = ""
+    _why_resent = ""
 
     def __init__(self, exchange: Exchange, shell: Shell[BodyT]) -> None:
         self._shell = shell
@@ -230,10 +230,20 @@ class Recovery(Generic[BodyT]):
         queue_will_retry = None
         if verdict.is_refusal and self._policy.patience != 0 and (turn := self._turns.get(attempt)):
             queue_will_retry = turn.refused(_name_for_a_wait(verdict), verdict.hint)
+            if self._hedging:  # The queue paces refused requests, and they cost nothing.
+                self._hedging.refund(attempt)
         if verdict.cause != "replaced":
-            self._last_failure, self._last_error_name = verdict, type(body.error).__name__
+            self._last_failure, self._why_resent = verdict, self._describe(body, verdict)
         deadline = clock.awake() + self._monitor.time_left(clock.with_sleep(), to_wait=True)
         call.tell(events.Failed(attempt, verdict, deadline, random_jitter(), queue_will_retry))
+
+    def _describe(self, body: BodyT, failure: Verdict) -> str:
+        status = failure.status and f"status {failure.status}"
+        what, origin = (
+            status or failure.message or type(body.error).__name__,
+            body.attempt.info.origin,
+        )
+        return what if origin == self._call.info.origin else f"{what} at the spare, {origin}"
 
     # The effects, on any thread.
 
@@ -340,9 +350,8 @@ class Recovery(Generic[BodyT]):
             return
         if attempt.is_hedge and self._hedging:
             call.emit("call_hedged", self._hedging.describe(attempt))
-        elif is_reported and (failure := self._last_failure):
-            status = failure.status and f"status {failure.status}"
-            call.emit("call_reconnected", status or failure.message or self._last_error_name)
+        elif is_reported and self._last_failure:
+            call.emit("call_reconnected", self._why_resent)
         monitor.attempt_began()
         if self._hedging:
             self._hedging.attempt_began()

@@ -233,6 +233,27 @@ def test_a_hedge_that_wins_is_refunded(serve, connect):
     assert budget_of(url).balance == pytest.approx(2.1)
 
 
+def test_so_is_one_that_a_queue_sees_refused(serve, make_client):
+    def answers_after_the_refusal(peer):
+        eventually(lambda: client.transport.status().requests_refused)
+        HEALTHY(peer)
+
+    client = make_client(rescue_until="end", hedge_after=0.3)
+    url = serve(in_turn(answers_after_the_refusal, refuses(429, retry_after="30"))).url
+    assert status_of(client.fetch(url + CHAT)).hedges_sent == 1
+    assert budget_of(url).balance == pytest.approx(2.1)
+
+
+def test_a_resend_names_the_spare_if_that_has_failed(serve, make_client):
+    events, spare = [], serve(refuses(401)).url
+    hosts = {"127.0.0.1": {"spare": {"base_url": spare + "/v1"}}}
+    client = make_client(**END, hosts=hosts, on_event=events.append)
+    assert client.fetch(serve(in_turn(refuses(500), HEALTHY)).url + CHAT).body == WHOLE
+    client.close()
+    details = [event.detail for event in events if event.type == "call_reconnected"]
+    assert details == ["status 500", f"status 401 at the spare, {spare}"]
+
+
 @pytest.mark.parametrize("level", ["hosts", "models", "scope", "request", "variable", "install"])
 def test_it_is_a_setting_at_every_level(level, serve, make_client, monkeypatch, stack):
     arguments = {"hosts": {"hosts": {"127.*": END}}, "models": {"models": {"m": END}}}
