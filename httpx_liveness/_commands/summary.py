@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._reporting.tally import has_failed, origin_of, outcome_of, rescued_from, spare_of
+from .._reporting.tally import has_failed, is_lost, origin_of, outcome_of, rescued_from, spare_of
 from .._status import CallStatus
 from .._text import counted, printable
 from .groups import OTHERS, Name, name_of
@@ -43,7 +43,7 @@ class Summary:
             self._outcomes[outcome_of(call)] += 1
             counts["ended"] += 1
             counts["failed"] += has_failed(call)
-            counts["rescued"] += bool(rescued_from(call)) and not has_failed(call)
+            counts["rescued"] += bool(rescued_from(call)) and not is_lost(call, entry.first_call_id)
         elif call.state == "unsupervised":
             counts["unsupervised"] += 1
         else:

@@ -61,6 +61,8 @@ class Place:
         wait, so while it is set a turn is sure to come. A turn that finds it clear is ended."""
         self._gate: ResendGate | None = None
         self._cause: str | None = None
+        self._was_answered = False
+        """An attempt may have output and then fail. The log counts its call only once."""
         now = clock.awake()
         is_main = threading.get_ident() == threading.main_thread().ident
         self._interruptible_since = inf if is_main else now
@@ -185,7 +187,8 @@ class Turn:
         """The attempt has had good output."""
         queue, now = self._queue, clock.awake()
         with queue.lock:
-            if queue.line.note_answer(self._pass, now):
+            if queue.line.note_answer(self._pass, now) and not self._place._was_answered:
+                self._place._was_answered = True
                 queue.bulletin.note_answer()
         queue.settle(now)
 

@@ -26,6 +26,10 @@ def has_failed(call: CallStatus) -> bool:
     return is_error and not call.active
 
 
+def is_lost(call: CallStatus, first_call_id: str | None) -> bool:
+    return has_failed(call) or _was_given_up(call, is_from_old_ledger=first_call_id is None)
+
+
 def _was_given_up(call: CallStatus, *, is_from_old_ledger: bool) -> bool:
     """Whether the caller left before it had any of an answer, as when its own timeout fired."""
     if call.state != "closed":
@@ -147,8 +151,8 @@ class Chains:
             tally.in_flight += 1
             return
 
-        is_lost = has_failed(call) or _was_given_up(call, is_from_old_ledger=first_call_id is None)
-        if is_lost:
+        was_lost = is_lost(call, first_call_id)
+        if was_lost:
             cause = f"http_{status}" if 400 <= status < 1000 else outcome_of(call)
             counted_in, first_failure = tally.lost, first_failure or cause
         else:
@@ -158,9 +162,9 @@ class Chains:
             tally.answered_by_spare += spare_of(call) is not None
             tally.stopped_at_length += call.stopped_at_length
         counted_in[cause] += 1
-        if is_lost or 300 <= status < 400:
+        if was_lost or 300 <= status < 400:
             was_only_refused = call.requests_refused > 0 and not (billable or is_extra)
-            is_extra = is_lost and not was_only_refused
+            is_extra = was_lost and not was_only_refused
             self._may_continue[key] = _Chain(tally, counted_in, cause, first_failure, is_extra)
             if len(self._may_continue) > MOST_CHAINS:
                 self._may_continue.popitem(last=False)

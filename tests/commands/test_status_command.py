@@ -198,6 +198,11 @@ def test_failed_shows_the_last_twenty_unless_asked_for_all(show):
     assert show(content, "--failed", as_json=False).endswith("Add --all for every one.\n")
 
 
+def test_a_call_that_was_cancelled_in_its_resend_is_not_rescued(show):
+    content = ended("a", state="closed", attempt=2, status_code=None)
+    assert "rescued" not in show(content, "--summary", as_json=False)
+
+
 def test_the_summary_counts_each_call_once(show, still_clock):
     a, b = {"endpoint": "https://a/v1"}, {"endpoint": "https://b/v1", "label": "b"}
     content = b"".join(

@@ -172,6 +172,18 @@ def test_each_method_can_be_called_twice(time, said):
     ]
 
 
+def test_a_call_counts_as_answered_once_however_many_attempts_have_output(time, said):
+    caller = Caller()
+    caller.turns[0].refused("http_503", 1)
+    for _ in range(2):
+        caller.place.ask()
+        time.advance(2)
+        caller.turns[-1].answered()
+        caller.turns[-1].end()
+    caller.place.leave()
+    assert (len(caller.turns), said[-1].state, said[-1].answered) == (3, "clear", 1)
+
+
 def test_a_queue_says_how_it_stands_and_that_it_gives_up(time, said):
     caller = Caller()
     while caller.turns.pop().refused("connect", None):
