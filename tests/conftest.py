@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import socket
 import threading
@@ -24,6 +25,12 @@ def pytest_configure(config):
         suppress_health_check=[hypothesis.HealthCheck.too_slow],
     )
     hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # A full collection of all the imports and test cases can stop a test's server and its client
+    # for longer than the limit that the test has set.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

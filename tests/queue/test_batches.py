@@ -215,7 +215,7 @@ def test_a_batch_of_greenlets_finishes(provide, library):
 
 
 INTERRUPTED = """
-import asyncio, signal, sys, threading, openai
+import asyncio, signal, sys, threading, time, openai
 from concurrent.futures import ThreadPoolExecutor
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -233,7 +233,8 @@ elif sys.argv[1] == "to_thread":
 else:
     for _ in range(4):
         threading.Thread(target=ask).start()
-    threading.Event().wait()
+    for _ in range(1200):  # Python misses a signal that lands just before a wait until that ends.
+        time.sleep(0.05)
 """
 
 
@@ -242,12 +243,12 @@ else:
     "program", ["pool", "threads", pytest.param("to_thread", marks=pytest.mark.full)]
 )
 def test_one_ctrl_c_ends_a_program_whose_threads_wait(provide, stack, program):
-    provider = provide(refusal(60))
+    provider = provide(refusal(100), lifetime=110)
     command = [sys.executable, *RUN, "--rescue-until", "end", "-c", INTERRUPTED, program]
     process = subprocess.Popen([*command, provider.url], stderr=subprocess.DEVNULL)
     stack.enter_context(process)
     stack.callback(process.kill)
-    eventually(lambda: len(provider.requests) == 4, 20)
+    eventually(lambda: len(provider.requests) == 4, 60)
     process.send_signal(signal.SIGINT)
-    assert process.wait(15) != 0
+    assert process.wait(45) != 0
     assert len(provider.requests) == 4
