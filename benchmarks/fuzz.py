@@ -46,6 +46,7 @@ SEEDS = [
     b'data: {"choices": [{"index": 1, "delta": {"content": " "}, "finish_reason": "x"}]}\n\n',
     b'{"n": 2, "input": [{"tools": [{"type": "shell"}]}], "tools": [{"systemTool": {"a": 1}}]}',
     b'{"id": [1], "error": {"type": "error"}}',
+    b'event: a\ndata: {}\nevent: b\ndata: {"choices": []}\ndata: [DONE]\n\nerror: {"code": 1}\n\n',
     b"data: " + b"[" * 2000 + b"\n\n",
     b" \n" + json.dumps({"a": 1}).encode(),
     *(COMPRESSORS[name](b"data: x\n\n" * 99) for name in COMPRESSORS),
