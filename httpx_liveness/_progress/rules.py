@@ -68,9 +68,11 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
 
 def _read_error(event: str, frame: Json, answer: Answer) -> None:
     is_overlooked = _is_overlooked(event, frame, answer)
-    if not (is_overlooked and answer.finished):  # Otherwise the program gets a whole answer.
-        error = provider_errors.read(frame, answer.status)
-        answer.fail(error._replace(is_overlooked=is_overlooked))
+    if is_overlooked and answer.complete:
+        return
+    # After a finish, an SDK that passes over the error is right to take the answer for whole.
+    error = provider_errors.read(frame, answer.status)
+    answer.fail(error._replace(is_overlooked=is_overlooked and not answer.finished))
 
 
 def _is_overlooked(event: str, error: Json, answer: Answer) -> bool:

@@ -188,7 +188,8 @@ def test_a_final_error_that_the_sdk_would_not_even_show_raises_but_is_not_sent_a
 @pytest.mark.parametrize("last", [b"", DONE])
 def test_an_error_that_the_sdk_skips_does_not_spoil_a_whole_answer(last):
     body = choice("stop", "a") + last + b'{"error": {"code": 500}}\n\n'
-    assert not any(each.error or each.truncated for each in readings(body, CHAT))
+    for watched in readings(body, CHAT):
+        assert not (watched.is_misleading or watched.truncated or (last and watched.error))
 
 
 def test_an_error_that_the_sdk_raises_is_left_to_it():
