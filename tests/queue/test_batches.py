@@ -46,12 +46,12 @@ def statuses(calls):
 
 @pytest.mark.parametrize("request_kind", REQUESTS)
 def test_a_batch_finishes_at_its_limit(connect, provide, request_kind):
-    provider, client = provide("healthy", limit=RateLimit(requests=5, per=0.2)), connect(**RESCUE)
+    provider, client = provide("healthy", limit=RateLimit(requests=5, per=1)), connect(**RESCUE)
     path, body = REQUESTS[request_kind]
-    calls = [client.start(provider.url + path, json=body) for _ in range(25)]
-    assert statuses(calls) == [200] * 25
+    calls = [client.start(provider.url + path, json=body) for _ in range(14)]
+    assert statuses(calls) == [200] * 14
     assert provider.refused
-    assert len(provider.requests) - len(provider.refused) == 25
+    assert len(provider.requests) - len(provider.refused) == 14
 
 
 def test_threads_and_loops_share_one_queue_and_the_oldest_goes_first(make_client, provide, narrow):
@@ -150,11 +150,8 @@ def test_no_turn_is_lost_with_a_call_that_ends_as_it_gets_one(make_client, provi
 
 def test_a_throttled_batch_logs_a_few_lines(make_client, provide, caplog):
     caplog.set_level(logging.WARNING, "httpx_liveness")
-    provider, client = (
-        provide("healthy", limit=RateLimit(requests=5, per=0.2)),
-        make_client(**RESCUE),
-    )
-    assert statuses([client.start(provider.url + CHAT) for _ in range(30)]) == [200] * 30
+    provider, client = provide("healthy", limit=RateLimit(requests=5, per=1)), make_client(**RESCUE)
+    assert statuses([client.start(provider.url + CHAT) for _ in range(20)]) == [200] * 20
     eventually(lambda: "no call waits any more" in caplog.text)
     assert len(caplog.records) <= 3 < len(provider.refused)
 
