@@ -66,16 +66,17 @@ class Call:
         race: State | None = None,
         number: int = 1,
         previous: Call | None = None,
+        started_at: float | None = None,
     ) -> None:
         """`attempt` is the caller's own request. With a `race`, it is sent only when that says so.
-        `previous` is the call that this one retries or follows by a redirect."""
+        `previous` is the call that this one retries or follows by a redirect. `started_at` is read
+        before the attempt is made, so that no other time in a status can exceed the call's age."""
         self.id = unique_ids.next()
         self.info = attempt.info
         self.limits = limits
         self.race = race or no_race(attempt)
         self.began = attempt.began
-        self.started_at = clock.with_sleep() - (clock.awake() - self.began)
-        """The same moment as `began`, by the other clock, so that all the call's times agree."""
+        self.started_at = clock.with_sleep() if started_at is None else started_at
         self.first_id: str = previous.first_id if previous else self.id
         self.exceeded: dict[str, Verdict] = {}
         """With `enforce=False`, what would have ended the call, by setting."""

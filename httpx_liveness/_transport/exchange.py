@@ -81,7 +81,8 @@ class Exchange:
         )
 
         retry_count = headers.get(b"x-stainless-retry-count")
-        chain = state.chains.link(sender, request, body.content, retry_count, clock.with_sleep())
+        now = clock.with_sleep()
+        chain = state.chains.link(sender, request, body.content, retry_count, now)
         self.places, previous = chain.places, chain.last
         self.requests = Requests(
             state, Outgoing(request, info, headers), limits, explicit.get("spare")
@@ -97,7 +98,13 @@ class Exchange:
 
         listener = partial(_on_event, state, scope.hooks(scopes) if scopes else ())
         self.call = chain.last = Call(
-            attempt, limits, listener, race=race, number=chain.attempt, previous=previous
+            attempt,
+            limits,
+            listener,
+            race=race,
+            number=chain.attempt,
+            previous=previous,
+            started_at=now,
         )
         self._is_continuation = previous is not None
         self._inherited = self._verdict_to_inherit(previous, body) if previous else None

@@ -239,10 +239,8 @@ class Recovery(Generic[BodyT]):
 
     def _describe(self, body: BodyT, failure: Verdict) -> str:
         status = failure.status and f"status {failure.status}"
-        what, origin = (
-            status or failure.message or type(body.error).__name__,
-            body.attempt.info.origin,
-        )
+        what = status or failure.message or type(body.error).__name__
+        origin = body.attempt.info.origin
         return what if origin == self._call.info.origin else f"{what} at the spare, {origin}"
 
     # The effects, on any thread.
