@@ -24,7 +24,7 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from .._runtime import clock
-from .._runtime.threads import Lock, max_block_seconds, start_thread
+from .._runtime.threads import Lock, max_sleep_seconds, start_thread
 from .keepalive import TCPInfo, tcp_info
 from .readiness import is_ready, waiter
 
@@ -151,7 +151,7 @@ class GuardedSocket:
             while True:
                 self._check_open()
                 left = math.inf if deadline is None else deadline - clock.awake()
-                if self._waiters[writing](max(0, min(left, step, max_block_seconds())) * 1000):
+                if self._waiters[writing](max(0, min(left, step, max_sleep_seconds())) * 1000):
                     return
                 if left <= 0:
                     raise TimeoutError("timed out")

@@ -6,7 +6,6 @@ the queue's locks: on the thread that asks if the call need not wait, or else on
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import inf
@@ -15,6 +14,7 @@ from typing import NamedTuple
 from .._core.back_off import random_jitter
 from .._runtime import clock
 from .._runtime.memory import recall
+from .._runtime.threads import is_main_thread
 from .credential import fingerprint
 from .keeper import Callback, Queue, ResendGate, Waiter
 from .line import Pass, Ticket
@@ -64,8 +64,7 @@ class Place:
         self._was_answered = False
         """An attempt may have output and then fail. The log counts its call only once."""
         now = clock.awake()
-        is_main = threading.get_ident() == threading.main_thread().ident
-        self._interruptible_since = inf if is_main else now
+        self._interruptible_since = inf if is_main_thread() else now
         self._queue.forget_if_idle(now)
 
     @property

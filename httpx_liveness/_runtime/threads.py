@@ -33,6 +33,7 @@ Lock = _thread.RLock
 """Neither gevent nor eventlet replaces this one, so it never switches greenlets."""
 _RETRY_SECONDS = 0.1
 LONGEST_WAIT = 86400.0  # What every platform's waits accept.
+_SIGNAL_POLL = 0.5
 _GREEN_PAUSES = (0.0005, 0.02)
 
 Item = TypeVar("Item")
@@ -95,7 +96,7 @@ class Mailbox(Generic[Item]):
                 # `get` clears the signal that the last item left, and `get` then waits for ever.
                 with contextlib.suppress(Empty):
                     return queue.get_nowait()
-                return queue.get(timeout=0 if greenlets else min(left, max_block_seconds()))
+                return queue.get(timeout=0 if greenlets else min(left, max_sleep_seconds()))
             except Empty:
                 if (left := deadline - clock.awake()) <= 0:
                     break
@@ -116,6 +117,20 @@ def max_block_seconds() -> float:
     if _unstarted and not all(thread.ensure() for thread in _unstarted.copy()):
         return _RETRY_SECONDS
     return LONGEST_WAIT
+
+
+def max_sleep_seconds() -> float:
+    """`max_block_seconds` for a wait that puts its whole thread to sleep.
+
+    Python runs signal handlers only on the main thread, and a signal does not always wake it. A
+    thread that is starting another, as ours do, may get the signal in its place. And on Windows no
+    signal ends a wait for a lock. So the main thread wakes by itself, or a Ctrl-C would be ignored.
+    """
+    return min(max_block_seconds(), _SIGNAL_POLL if is_main_thread() else inf)
+
+
+def is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 class OnDemandThread:

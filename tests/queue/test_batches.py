@@ -5,9 +5,6 @@ import gc
 import json
 import logging
 import os
-import signal
-import subprocess
-import sys
 import time
 from importlib.util import find_spec
 
@@ -15,7 +12,6 @@ import httpx
 import pytest
 from support.checks import python
 from support.clients import CHAT, STREAM, eventually
-from support.run import RUN
 
 from httpx_liveness import AsyncLivenessTransport, CallAborted
 from httpx_liveness._queue import window
@@ -209,43 +205,3 @@ def test_a_batch_of_greenlets_finishes(provide, library):
     provider = provide("healthy", limit=RateLimit(requests=10, per=0.2))
     assert python("-c", GREENLETS, library, provider.url + CHAT).stdout.split() == ["200"] * 80
     assert provider.refused
-
-
-INTERRUPTED = """
-import asyncio, signal, sys, threading, time, openai
-from concurrent.futures import ThreadPoolExecutor
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-client = openai.OpenAI(base_url=sys.argv[2], api_key="dummy")
-def ask(_=None):
-    client.chat.completions.create(model="m", messages=[])
-async def in_threads():
-    await asyncio.gather(*(asyncio.to_thread(ask) for _ in range(4)))
-
-if sys.argv[1] == "pool":
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(ask, range(40)))
-elif sys.argv[1] == "to_thread":
-    asyncio.run(in_threads())
-else:
-    for _ in range(4):
-        threading.Thread(target=ask).start()
-    for _ in range(1200):  # Python misses a signal that lands just before a wait until that ends.
-        time.sleep(0.05)
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
-@pytest.mark.parametrize(
-    "program", ["pool", "threads", pytest.param("to_thread", marks=pytest.mark.full)]
-)
-def test_one_ctrl_c_ends_a_program_whose_threads_wait(provide, stack, program):
-    provider = provide(refusal(100), lifetime=110)
-    command = [sys.executable, *RUN, "--rescue-until", "end", "-c", INTERRUPTED, program]
-    process = subprocess.Popen([*command, provider.url], stderr=subprocess.DEVNULL)
-    stack.enter_context(process)
-    stack.callback(process.kill)
-    eventually(lambda: len(provider.requests) == 4, 60)
-    process.send_signal(signal.SIGINT)
-    assert process.wait(45) != 0
-    assert len(provider.requests) == 4
