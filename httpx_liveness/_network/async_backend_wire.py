@@ -12,7 +12,7 @@ import ssl
 from types import ModuleType
 from typing import Any
 
-from .._runtime.loops import Loop, running_loop
+from .._runtime.loops import Loop
 from .._runtime.threads import Lock
 from .async_wire import AsyncWire, borrowed, disowned
 from .guarded_socket import shut_down
@@ -154,7 +154,7 @@ class AsyncBackendWire(AsyncWire):
                 self._ended += 1
 
     async def aclose(self) -> None:
-        if self._stream is None or running_loop().key is not self.loop.key:
+        if self._stream is None or not self.loop.is_current:
             self.cut()
             return
         with self._lock:

@@ -12,7 +12,7 @@ from typing import cast
 
 import anyio
 
-from .._runtime.loops import Loop, Work, running_loop
+from .._runtime.loops import Loop, Work
 from . import asyncio_connect
 from .async_wire import AsyncWire
 from .asyncio_socket import AsyncioSocket
@@ -232,7 +232,7 @@ class AsyncioWire(AsyncWire):
 
     async def aclose(self) -> None:
         sock = self._socket
-        if sock is None or running_loop().key is not self.loop.key:
+        if sock is None or not self.loop.is_current:
             self.cut()
             return
         if sock.is_open:

@@ -40,6 +40,14 @@ class Loop(ABC):
     turns_to_deliver: int
     """How often the loop turns, at most, between bytes arriving and their reader having them."""
 
+    @property
+    def is_current(self) -> bool:
+        """False on another loop. Also on none, as when a task is collected after its loop."""
+        try:
+            return running_loop().key is self.key
+        except RuntimeError:
+            return False
+
     def call_soon(self, callback: Callable[[], object]) -> bool:
         """From any thread. False if the loop is closed."""
         try:

@@ -134,7 +134,7 @@ async def _clean_up(attempt: Attempt, chunks: AsyncIterator[bytes] | None = None
 def _is_on_another_loop(attempt: Attempt) -> bool:
     """Then the cut must do. httpcore's stream and its lock are for their own loop alone."""
     wire = attempt.lease.wire
-    return isinstance(wire, AsyncWire) and wire.loop.key is not running_loop().key
+    return isinstance(wire, AsyncWire) and not wire.loop.is_current
 
 
 class AsyncBody(BodyBase):

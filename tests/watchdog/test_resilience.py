@@ -148,6 +148,17 @@ def test_a_loop_that_is_closed_in_mid_call_keeps_no_slot(behaviour, provide):
     gc.collect()  # httpcore's clean-up fails without its loop, which should be reported here.
 
 
+def test_a_response_can_be_closed_with_no_loop_running(provide):
+    """httpx does that when the task of a closed loop is collected."""
+    provider, loop = provide("silence_midway"), asyncio.new_event_loop()
+    transport, request = AsyncLivenessTransport(verify=False), httpx.Request("GET", provider.url)
+    response = loop.run_until_complete(transport.handle_async_request(request))
+    loop.close()
+    with pytest.raises(StopIteration):
+        response.aclose().send(None)
+    assert provider.requests[0].disconnected.wait(5) and transport.calls() == []
+
+
 @posix_only
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_a_child_of_multiprocessing_writes_its_last_events(method, provide, tmp_path):
