@@ -10,6 +10,7 @@ from support.clients import KINDS, Client
 from support.pairs import pytest_addoption, pytest_collection_modifyitems  # noqa: F401
 from support.tls import Authority
 
+from httpx_liveness._queue import window
 from httpx_liveness._runtime.memory import forget_all
 from httpx_liveness.testing import FaultyProvider
 from httpx_liveness.testing._server import Server
@@ -113,6 +114,12 @@ def names(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
     yield
     release.set()
+
+
+@pytest.fixture
+def narrow(monkeypatch):
+    """One refusal pauses the queue, so that a test needs no 64 of them."""
+    monkeypatch.setattr(window, "_FIRST_SIZE", 1.0)
 
 
 @pytest.fixture(autouse=True)

@@ -34,8 +34,7 @@ def _warn(host: str, library: str, error: Exception, advice: str) -> None:
 
 async def send_for_litellm(send: Method, transport: Any, request: httpx.Request) -> object:
     """For its httpx transport that is built on aiohttp."""
-    patterns = (pattern for each in ambient.in_force() for pattern in each.host_patterns)
-    if ambient.installed is None or not is_selected(request, patterns):
+    if ambient.installed is None or not is_selected(request, ambient.in_force()):
         return await send(transport, request)
     try:
         twin = _litellm_twin(transport, library_of(request))

@@ -97,7 +97,7 @@ class Hooks:
             return False
         from .selection import is_selected  # Late, so that it does not slow a program's start.
 
-        return is_selected(request, (one for each in in_force for one in each.host_patterns))
+        return is_selected(request, in_force)
 
     # Clients. Only here can we see that `guard` was called, or that a transport is not a stock one.
 

@@ -13,10 +13,13 @@ from .._transport.library import header_fields, library_of
 if TYPE_CHECKING:
     import httpx
 
+    from .._policy.ambient import Arguments
 
-def is_selected(request: httpx.Request, host_patterns: Iterable[str]) -> bool:
-    """The patterns are in lower case."""
-    named = (fnmatchcase(request.url.host, pattern) for pattern in host_patterns)
+
+def is_selected(request: httpx.Request, in_force: Iterable[Arguments]) -> bool:
+    """A model call is, and so is any request to a host that has an entry in `hosts`."""
+    patterns = (pattern for arguments in in_force for pattern, _ in arguments.tables.hosts)
+    named = (fnmatchcase(request.url.host, pattern) for pattern in patterns)
     return any(named) or _is_model_call(request)
 
 

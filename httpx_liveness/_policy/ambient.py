@@ -32,10 +32,6 @@ class Arguments:
     first: Arguments | None
     """Those of the first call, if these are a later one's."""
 
-    @property
-    def host_patterns(self) -> list[str]:
-        return [pattern for pattern, _ in self.tables.hosts]
-
 
 def check_arguments(tcp_keepalive: object, **hooks: object) -> None:
     """Those of `Arguments.for_transport`, which a transport takes too."""

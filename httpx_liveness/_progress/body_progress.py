@@ -213,7 +213,7 @@ class BodyProgress(Answer):
 
     def _copy_from(self, document: Document) -> None:
         error = document.error
-        # Ollama's lines look like half an answer each, until a second shows them to be a stream.
+        # What looks like half an answer may be the first of Ollama's lines, so wait for the end.
         self.error = error if self._has_ended or not (error and error.is_overlooked) else None
         self.is_misleading = self.status == 200 and bool(self.error and self.error.is_overlooked)
         self.stopped_at_length = document.stopped_at_length

@@ -11,6 +11,12 @@ from .info import RequestInfo
 from .paths import STATE_WORDS
 from .tools import Reach
 
+
+def _plain(name: str) -> str:
+    """Gateways spell the same member as `chat_id`, `chatId` or `ChatID`."""
+    return name.lower().replace("_", "")
+
+
 # `session_id` is missing on purpose: gateways use it only for tracing.
 _STATE_MEMBERS = (
     *("background", "conversation", "conversation_id", "chat_id", "thread", "thread_id"),
@@ -18,6 +24,7 @@ _STATE_MEMBERS = (
     # A stored agent or prompt brings tools of its own, which we cannot see.
     *("agent", "agent_id", "promptVariables"),
 )
+_PLAIN_STATE_MEMBERS = {_plain(name): name for name in _STATE_MEMBERS}
 _EARLIER_TURN = ("previous_response_id", "previous_interaction_id")
 _KIND = re.compile(r"[\w:.-]{1,64}", re.ASCII)
 
@@ -33,8 +40,8 @@ def why_unrepeatable(info: RequestInfo, body: RequestBody) -> str | None:
     if not info.model and info.dialect is not CHAT:  # A chat server may have only one model.
         return "it names no model"
     given = {_plain(name) for name, value in members.items() if value not in (None, False, "", [])}
-    for name in _STATE_MEMBERS:
-        if _plain(name) in given:
+    for plain, name in _PLAIN_STATE_MEMBERS.items():
+        if plain in given:
             return f"it has `{name}`"
     if type(members.get("prompt")) is dict:
         return "it has a stored `prompt`"
@@ -45,8 +52,3 @@ def why_unrepeatable(info: RequestInfo, body: RequestBody) -> str | None:
     if Reach.SANDBOX in reaches and any(map(members.get, _EARLIER_TURN)):
         return f"its `{reaches[Reach.SANDBOX]}` tool runs code in the sandbox of an earlier turn"
     return None
-
-
-def _plain(name: str) -> str:
-    """Gateways spell the same member as `chat_id`, `chatId` or `ChatID`."""
-    return name.lower().replace("_", "")

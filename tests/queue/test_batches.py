@@ -14,7 +14,6 @@ from support.checks import python
 from support.clients import CHAT, STREAM, eventually
 
 from httpx_liveness import AsyncLivenessTransport, CallAborted
-from httpx_liveness._queue import window
 from httpx_liveness.testing import RateLimit, Script
 
 RESCUE = {"rescue_until": "end", "max_attempts": 2}
@@ -23,12 +22,6 @@ REQUESTS = {
     "whole": (CHAT, {"model": "m", "messages": []}),
     "embeddings": ("/v1/embeddings", {"model": "m", "input": "hello"}),
 }
-
-
-@pytest.fixture
-def narrow(monkeypatch):
-    """One refusal pauses the queue, so that a test needs no 64 of them."""
-    monkeypatch.setattr(window, "_FIRST_SIZE", 1.0)
 
 
 def refusal(seconds):

@@ -27,7 +27,6 @@ from httpx_liveness import CallAborted, CallDeadlineExceeded, StreamStalled
 from httpx_liveness._core.policy import Policy
 from httpx_liveness._policy import pace
 from httpx_liveness._policy.budget import budget_of
-from httpx_liveness._queue import window
 from httpx_liveness._transport.recovery import Recovery
 
 HEDGE = {"hedge_after": 0.1, "hedge_budget": 1}
@@ -437,9 +436,8 @@ def test_a_hedge_that_finds_no_budget_is_sent_when_there_is_some(provide, make_c
 
 
 def test_the_spares_redirect_is_not_followed_with_the_first_origins_keys(
-    serve, make_client, monkeypatch
+    serve, make_client, narrow
 ):
-    monkeypatch.setattr(window, "_FIRST_SIZE", 1.0)
     target = in_turn(sends(SECOND))
     spare = serve(sends(b"", status=308, headers={"Location": serve(target).url + CHAT})).url
     hosts = {"127.0.0.1": {"spare": {"base_url": spare + "/v1"}}}

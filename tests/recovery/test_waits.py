@@ -8,7 +8,6 @@ from support.clients import CHAT
 
 from httpx_liveness import CallDeadlineExceeded, status_of
 from httpx_liveness._core.limits import Limits
-from httpx_liveness._queue import window
 
 HEALTHY = sends(token(), DONE)
 CEILING, HINT = 1.0, 1.5
@@ -20,9 +19,8 @@ def refuses(seconds):
 
 
 @pytest.fixture
-def pause_the_queue(make_client, monkeypatch):
+def pause_the_queue(make_client, narrow):
     """Another client's refusal makes every call to this URL wait for `HINT`."""
-    monkeypatch.setattr(window, "_FIRST_SIZE", 1.0)
 
     def pause(url, **arguments):
         other = make_client(rescue_until="end", max_attempts=1)

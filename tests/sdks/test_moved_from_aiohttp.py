@@ -194,6 +194,13 @@ def test_a_malformed_proxy_that_the_call_does_not_use(compare, serve, monkeypatc
     assert compare(lambda: through_litellm(url), origin=origin).result == ["Hi"]
 
 
+def test_a_malformed_proxy_that_the_call_would_use(compare, serve, monkeypatch):
+    origin = in_turn(answers)
+    url = serve(origin).url
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:99999")  # Only aiohttp checks the port.
+    assert where(compare(lambda: through_genai(url), "is malformed", origin=origin)) == []
+
+
 def test_genais_own_proxy_argument_wins(compare, serve, monkeypatch):
     origin, proxy = in_turn(answers), in_turn(answers)
     url, arguments = serve(origin).url, {"proxy": serve(proxy).url}
