@@ -245,9 +245,11 @@ def _usable(race: State, last: Target) -> list[Target]:
     """The targets that are left, beginning with the one that the last attempt did not go to."""
     targets = [target for target in race.valid_until if target not in race.ruled_out]
     # A broken spare must not use up the attempts of a call that only has to wait for its turn. So
-    # once it has failed, it gets at most half of them, for as long as the first origin is left.
+    # while the first origin is left, a spare that has failed may fail in at most half of them, and
+    # never gets the last.
     failures = race.failures_at_spare
-    if "first" in targets and failures and failures + 1 > race.policy.max_attempts / 2:
+    has_had_its_share = failures + 1 > race.policy.max_attempts / 2 or race.attempts_left <= 1
+    if "first" in targets and failures and has_had_its_share:
         return ["first"]
     return sorted(targets, key=lambda target: target == last)
 

@@ -366,6 +366,11 @@ SPARE = {
         [paused, turn("spare"), status(500)] * 2 + [timer, paused],
         Asks(),
     ),
+    "and the last one, however few it has had": (
+        QUEUE | BY_SETTING,
+        [paused, turn("spare"), UNKNOWN_ERROR, paused],
+        Asks(),
+    ),
     "but gets them if that one gives up": (
         QUEUE | BY_SETTING,
         [paused, turn("spare"), status(500)] * 2 + [turned_away, timer],
