@@ -26,8 +26,10 @@ _LENGTH_REASONS = (
 )
 
 
-def _is_in_a_frame(event: str, error: Json) -> bool:
-    return event != BARE_ERROR
+def _is_an_error_frame(event: str, error: Json) -> bool:
+    """SDKs go by a frame's name or its `error`. None knows vLLM's `"object": "error"`."""
+    is_named = "error" in (event, error.get("type"), error.get("event_type"))
+    return event != BARE_ERROR and (is_named or bool(error.get("error")))
 
 
 class Dialect(NamedTuple):
@@ -55,7 +57,7 @@ class Dialect(NamedTuple):
     """Whether a request can ask for several answers at once."""
     ends_with_done: bool = False
     """Whether `[DONE]` is its own last frame. Gateways append one to other dialects too."""
-    shows_error: Callable[[str, Json], bool] = _is_in_a_frame
+    shows_error: Callable[[str, Json], bool] = _is_an_error_frame
     """Whether its SDK raises or shows an error, given the error's event name and its data."""
 
 

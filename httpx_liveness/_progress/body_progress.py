@@ -137,6 +137,7 @@ class BodyProgress(Answer):
 
     def _add_frames(self, text: bytes, framer: Framer) -> None:
         for event, data in framer.take(text):
+            self._holds_half_a_frame = False  # The half that was held has now been finished.
             if self._before_large_frame:
                 self._read_large_frame(event, data, self._before_large_frame)
             else:

@@ -100,6 +100,8 @@ class ServerSentEvents(Lines):
             field, _, value = line.partition(b":")
             if field == b"data":
                 has_data_line = True
+                if self._stray and not self._data:
+                    frames += self._take_bare_error()
                 if len(self._data) <= FRAME_LIMIT + 1:
                     self._data += value.removeprefix(b" ") + b"\n"
             elif field == b"event":
@@ -116,15 +118,19 @@ class ServerSentEvents(Lines):
         return line.startswith(_FRAME_STARTS) or bool(self._event and line.startswith(b"event:"))
 
     def _end_frame(self) -> list[RawFrame]:
-        event, data, stray = self._event, bytes(self._data), self._stray
-        self._event, self._stray = "", b""
+        event, data, errors = self._event, bytes(self._data), self._take_bare_error()
+        self._event = ""
         self._data.clear()
-        # Gemini reports a failure as plain JSON, and llama.cpp has put it in a field `error`.
+        if errors and not data:
+            return errors
+        return [(event, data[:-1])] if event or data else []
+
+    def _take_bare_error(self) -> list[RawFrame]:
+        """Gemini reports a failure as plain JSON, and llama.cpp has put it in a field `error`."""
+        stray, self._stray = self._stray, b""
         if stray.startswith(b"error:"):
             stray = b'{"error":%b}' % stray.removeprefix(b"error:")
-        if not data and stray.startswith(b"{") and b'"error"' in stray:
-            return [(BARE_ERROR, stray)]
-        return [(event, data[:-1])] if event or data else []
+        return [(BARE_ERROR, stray)] if stray.startswith(b"{") and b'"error"' in stray else []
 
     def data_held(self) -> int:
         return len(self._data) + (len(self._line) if self._line.startswith(b"data:") else 0)

@@ -36,7 +36,8 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
         return
     frame = None
     if text.startswith(b"{"):
-        frame = json_values.parse(text) if is_whole else json_values.parse_head(text)
+        is_cut = not is_whole or event == BARE_ERROR  # The framer keeps only the head of those.
+        frame = json_values.parse_head(text) if is_cut else json_values.parse(text)
     # In a named event, white space can be a token of plain text.
     has_data = bool(frame) if frame is not None and is_whole else bool(text or (event and data))
     if not (has_data or event):
@@ -48,8 +49,10 @@ def read_frame(event: str, data: bytes, answer: Answer, is_whole: bool) -> None:
                 return
             # The data's name comes first, since some gateways' event names are off by one frame.
             name = own_name if name is event else name
+    # A bare error counts even if it cannot be read, unless it says that there is none.
+    is_bare_error = event == BARE_ERROR and "error" not in frame
     try:
-        if "error" in (name, event, frame.get("object")) or frame.get("error"):
+        if is_bare_error or "error" in (name, event, frame.get("object")) or frame.get("error"):
             _read_error(event, frame, answer)
         elif not (answer.shape and answer.shape.read_frame(name, frame, answer)):
             _read_in_other_dialects(name, event, frame, answer, has_data=has_data)

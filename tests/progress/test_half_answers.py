@@ -13,6 +13,7 @@ from httpx_liveness.testing._dialects import binary_message
 
 RESPONSES, MESSAGES, OLLAMA, COHERE = "/v1/responses", "/v1/messages", "/api/chat", "/v2/chat"
 JSON = "application/json"
+LONG = b"x" * 10_000
 USAGE = data({"choices": [], "usage": {"total_tokens": 3}})
 
 
@@ -56,7 +57,17 @@ HALVES = {
     "an error on a choice": (CHAT, token() + choice(error={"code": 502}) + DONE),
     "an error outside any frame": (CHAT, token() + b'{"error": {"code": 503}}\n'),
     "llama.cpp's error field": (CHAT, token() + b'error: {"code": 500}\n\n' + DONE),
+    "one with no blank line after it": (CHAT, token() + b'error: {"code": 500}\n' + DONE),
+    "a long one": (CHAT, token() + b'error: {"code": 500, "why": "%b"}\n\n' % LONG + DONE),
     "an error that is an object": (CHAT, token() + data({"object": "error", "code": 500}) + DONE),
+    "one with a null error": (
+        CHAT,
+        token() + data({"object": "error", "error": None, "code": 500}) + DONE,
+    ),
+    "one in Responses": (
+        RESPONSES,
+        speaker(RESPONSES).token("a") + data({"object": "error", "code": 500}),
+    ),
     "an error that Anthropic's SDK skips": (
         MESSAGES,
         speaker(MESSAGES).token("a") + data({"error": {"code": "500"}}),
@@ -109,6 +120,17 @@ def test_half_an_answer_is_misleading(name):
         assert watched.is_misleading
         assert watched.error.is_transient if watched.error else watched.truncated
     assert not any(watched.is_misleading for watched in readings(body, path, status=500))
+
+
+@pytest.mark.parametrize("line", [b"error: upstream failed", b'{"detail": {"error": "boom"}}'])
+def test_so_is_one_before_a_bare_error_that_cannot_be_read(line):
+    assert all(each.is_misleading for each in readings(token() + line + b"\n\n" + DONE, CHAT))
+
+
+def test_a_long_bare_error_keeps_its_code():
+    body = candidate({"text": "a"}) + b'{"error": {"code": 400, "message": "%b"}}\n\n' % LONG
+    for watched in readings(body, GEMINI):
+        assert (watched.error.code, watched.error.is_transient) == ("400", False)
 
 
 @pytest.mark.parametrize("name", WHOLES)
@@ -188,7 +210,8 @@ def test_a_final_error_that_the_sdk_would_not_even_show_raises_but_is_not_sent_a
 @pytest.mark.parametrize("last", [b"", DONE])
 def test_an_error_that_the_sdk_skips_does_not_spoil_a_whole_answer(last):
     body = choice("stop", "a") + last + b'{"error": {"code": 500}}\n\n'
-    for watched in readings(body, CHAT):
+    splits = [watch(body[:at], body[at:], path=CHAT, end=True) for at in range(1, len(body))]
+    for watched in [*readings(body, CHAT), *splits]:
         assert not (watched.is_misleading or watched.truncated or (last and watched.error))
 
 

@@ -72,5 +72,5 @@ CHAT = Dialect(
     sure_path="/(?:chat|v1|v1/agents)/completions",
     has_choices=True,
     ends_with_done=True,
-    shows_error=lambda event, error: event != BARE_ERROR and "error" in error,
+    shows_error=lambda event, error: event != BARE_ERROR and bool(error.get("error")),
 )
