@@ -88,6 +88,8 @@ class State:
     resends: int = 0
     hedges: int = 0
     failures_at_spare: int = 0
+    lead: int = 0
+    """How many more of the call's attempts the spare has used up than the first origin."""
 
     # What is to be sent next.
     asking: tuple[Target, ...] = ()
@@ -236,9 +238,14 @@ def _take_turn(race: State, turn: events.TurnGiven, now: float) -> Effects:
     race.first_attempt = race.first_attempt or attempt
     race.last_sent_at = now
     race.attempts += (attempt,)
-    race.attempts_left -= 1
+    _use_up(race, target, 1)
     race.running += (AttemptState(attempt, target, turn.is_hedge, now),)
     yield events.Send(attempt, is_reported)
+
+
+def _use_up(race: State, target: Target, attempts: int) -> None:
+    race.attempts_left -= attempts
+    race.lead += attempts if target == "spare" else -attempts
 
 
 def _usable(race: State, last: Target) -> list[Target]:
@@ -246,9 +253,9 @@ def _usable(race: State, last: Target) -> list[Target]:
     targets = [target for target in race.valid_until if target not in race.ruled_out]
     # A broken spare must not use up the attempts of a call that only has to wait for its turn. So
     # while the first origin is left, a spare that has failed may fail in at most half of them, and
-    # never gets the last.
-    failures = race.failures_at_spare
-    has_had_its_share = failures + 1 > race.policy.max_attempts / 2 or race.attempts_left <= 1
+    # does not get the last if it has had more of them than that origin.
+    failures, is_last = race.failures_at_spare, race.attempts_left <= 1
+    has_had_its_share = failures + 1 > race.policy.max_attempts / 2 or (is_last and race.lead > 0)
     if "first" in targets and failures and has_had_its_share:
         return ["first"]
     return sorted(targets, key=lambda target: target == last)
@@ -384,7 +391,7 @@ def _count(race: State, one: AttemptState, failed: events.Failed) -> None:
         race.attempts = tuple(other for other in race.attempts if other is not failed.attempt)
     is_free = failed.queue_will_retry and race.policy.max_attempts > 1
     if is_free or verdict.cause == "circuit_open":
-        race.attempts_left += 1
+        _use_up(race, one.target, -1)
         return
     race.failures_at_spare += one.target == "spare"
     if verdict.outlook == "unknown":

@@ -371,7 +371,17 @@ SPARE = {
         [paused, turn("spare"), UNKNOWN_ERROR, paused],
         Asks(),
     ),
-    "but gets them if that one gives up": (
+    "also after silent hedges": (
+        QUEUE | BY_SETTING,
+        [silent] * 3 + [fails(STALL, YOUNGER), STALL],
+        Asks(),
+    ),
+    "unless the first origin has had as many": (
+        RESCUE | BY_SETTING | {"max_attempts": 4},
+        [status(500)] * 3 + [timer],
+        Asks("spare"),
+    ),
+    "or gives up": (
         QUEUE | BY_SETTING,
         [paused, turn("spare"), status(500)] * 2 + [turned_away, timer],
         Asks("spare"),
