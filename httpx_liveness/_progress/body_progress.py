@@ -12,7 +12,7 @@ from .answer import Answer
 from .dialects import Dialect
 from .documents import Document
 from .eventstream import EventStream
-from .framing import FRAME_LIMIT, Framer, ServerSentEvents
+from .framing import BARE_ERROR, FRAME_LIMIT, Framer, ServerSentEvents
 from .json_values import HEAD
 from .readings import IsProgress
 
@@ -199,7 +199,9 @@ class BodyProgress(Answer):
             return
         for event, data in framer.take(b"\n\n"):
             text = data.strip()
-            if len(data) > FRAME_LIMIT:
+            if event == BARE_ERROR:  # It need not be JSON, so nothing can show it to be half.
+                self._holds_half_a_frame = False
+            elif len(data) > FRAME_LIMIT:
                 self._holds_half_a_frame = self._last_character != b"}"
             elif text.startswith(b"{"):
                 self._holds_half_a_frame = json_values.parse(text) is None

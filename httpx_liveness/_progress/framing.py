@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 
 from .json_values import HEAD
@@ -17,6 +18,7 @@ BARE_ERROR = "bare error"
 
 _LINE_LIMIT = FRAME_LIMIT + len(b"data: ") + 1
 _NAME_LIMIT = 256
+_ERROR = re.compile(rb'"error"(?!\s*:\s*(?:null|}))')  # But not one that is null, or left empty.
 _FRAME_STARTS = (b"data: {", b"data:{", b"data: [DONE]", b"data:[DONE]")
 
 
@@ -130,7 +132,7 @@ class ServerSentEvents(Lines):
         stray, self._stray = self._stray, b""
         if stray.startswith(b"error:"):
             stray = b'{"error":%b}' % stray.removeprefix(b"error:")
-        return [(BARE_ERROR, stray)] if stray.startswith(b"{") and b'"error"' in stray else []
+        return [(BARE_ERROR, stray)] if stray.startswith(b"{") and _ERROR.search(stray) else []
 
     def data_held(self) -> int:
         return len(self._data) + (len(self._line) if self._line.startswith(b"data:") else 0)

@@ -107,6 +107,9 @@ WHOLES = {
     ),
     "a field with no error": (CHAT, token() + b"error: null\n\n" + choice("stop") + DONE),
     "a line with no error": (CHAT, token() + b'{"error": null}\n\n' + choice("stop") + DONE),
+    "an empty field": (CHAT, token() + b"error:\n\n" + choice("stop") + DONE),
+    "a nested null": (CHAT, token() + b'{"meta": {"error": null}}\n\n' + choice("stop") + DONE),
+    "an error after the end": (CHAT, choice("stop", "a") + DONE + b"error: no log\n"),
     "a bare done": (OLLAMA, LINE + b'{"done": true}\n'),
     "a tool's input": (MESSAGES, {"content": [CALL], "stop_reason": "tool_use"}),
     "a field of another type": (CHAT, token() + data({"choices": [{"delta": "a"}]}) + DONE),
@@ -124,11 +127,17 @@ def test_half_an_answer_is_misleading(name):
 
 @pytest.mark.parametrize("line", [b"error: upstream failed", b'{"detail": {"error": "boom"}}'])
 def test_so_is_one_before_a_bare_error_that_cannot_be_read(line):
-    assert all(each.is_misleading for each in readings(token() + line + b"\n\n" + DONE, CHAT))
+    for rest in (b"\n\n" + DONE, b"\n" + DONE.strip()):
+        assert all(each.is_misleading for each in readings(token() + line + rest, CHAT))
+
+
+def test_geminis_sdk_raises_such_an_error_itself():
+    for watched in readings(candidate({"text": "a"}) + b"error: upstream failed\n\n", GEMINI):
+        assert watched.error and not watched.is_misleading
 
 
 def test_a_long_bare_error_keeps_its_code():
-    body = candidate({"text": "a"}) + b'{"error": {"code": 400, "message": "%b"}}\n\n' % LONG
+    body = candidate({"text": "a"}) + b'{"error": {"code": 400, "message": "%b"}}\n' % LONG
     for watched in readings(body, GEMINI):
         assert (watched.error.code, watched.error.is_transient) == ("400", False)
 

@@ -51,5 +51,5 @@ GEMINI = Dialect(
     read_document,
     path="(?:models/(?P<model>[^/]+))?:(?P<stream>stream)?generateContent",
     has_choices=True,
-    shows_error=lambda event, error: "error" in error,
+    shows_error=lambda event, error: "error" in error or not error,  # It raises on what is no JSON.
 )
