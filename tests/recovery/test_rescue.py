@@ -235,7 +235,9 @@ def test_a_hedge_that_wins_is_refunded(serve, connect):
 
 def test_so_is_one_that_a_queue_sees_refused(serve, make_client):
     def answers_after_the_refusal(peer):
-        eventually(lambda: client.transport.status().requests_refused)
+        # The status shows the refusal a moment before the queue hears of it. An answer in
+        # between would cut the hedge, like any other that loses.
+        eventually(lambda: client.transport._state.newest.race.queued_refusals)
         HEALTHY(peer)
 
     client = make_client(rescue_until="end", hedge_after=0.3)
